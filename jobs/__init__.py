@@ -1,0 +1,1 @@
+"""One module a job: its settings, what it needs, how it splits and what it writes."""

@@ -1,0 +1,1 @@
+"""Maths on arrays. No Dask, files, settings objects or tables."""

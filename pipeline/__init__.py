@@ -1,0 +1,1 @@
+"""Measure and compare the geometry of embedding spaces."""

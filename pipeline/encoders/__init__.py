@@ -1,0 +1,1 @@
+"""Encoders: images, audio and text in, vectors out."""

@@ -1,0 +1,1 @@
+"""Readers: a user's files in, one `Source` out."""

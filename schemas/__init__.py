@@ -1,0 +1,1 @@
+"""The shapes that users and stored data rely on."""

@@ -1,0 +1,50 @@
+"""One `[[space]]` of a study."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+Kind = Literal["vectors", "distance", "similarity", "triplets", "graph"]
+Normalize = Literal["l2", "zscore", "none"]
+Tag = str | bool | int | float
+
+
+class Model(BaseModel):
+    """Base of everything a study file holds: immutable, and an unknown key is an error."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+class SpaceSpec(Model):
+    """One representation of a dataset's items."""
+
+    name: str = Field(min_length=1)
+    """What the tables call this space."""
+    source: Any
+    """A path, glob or fsspec URL. From Python, also an array or a NetworkX graph."""
+    key: str | None = None
+    """Which array or column to read, when the file holds several."""
+    kind: Kind | None = None
+    """What the source holds. The default is `vectors`."""
+    items: Annotated[tuple[Any, ...], BeforeValidator(_as_list)] = ()
+    """CSV files (or DataFrames) with columns `item` and/or `label`; other columns are features."""
+    label: str | None = None
+    """The column that holds the labels. The default is `label`, if there is one."""
+    tags: dict[str, Tag] = Field(default_factory=dict)
+    """Extra columns for this space's row in `spaces`."""
+    modality: str | None = None
+    """With several modalities in a dataset, `pairs = "auto"` pairs across them."""
+    dataset: str = "default"
+    """Pairs never cross datasets."""
+    normalize: Normalize = "l2"
+    """`l2` scales rows to unit length; `zscore` standardises columns."""
+    on_invalid: Literal["error", "drop"] = "error"
+    """What to do with rows that hold NaN or infinity, or are all zero under `l2`."""
+    max_similarity: float | None = None
+    """The similarity of an item to itself, when the matrix's diagonal does not say."""
