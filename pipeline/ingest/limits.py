@@ -1,0 +1,23 @@
+"""The sizes past which an input is refused."""
+
+from embedgeom.schemas.errors import InputError
+
+MAX_MATRIX_ITEMS = 20_000
+MAX_LOADED_BYTES = 2 * 10**9
+
+
+def check_matrix_size(n_items: int, origin: str) -> None:
+    if n_items > MAX_MATRIX_ITEMS:
+        raise InputError(
+            f"{origin} has {n_items:,} items, and a matrix may have {MAX_MATRIX_ITEMS:,}. "
+            "Give the items as vectors or as a graph, or take a sample."
+        )
+
+
+def check_loaded_size(n_bytes: int, origin: str) -> None:
+    """For the formats that can only be read whole."""
+    if n_bytes > MAX_LOADED_BYTES:
+        raise InputError(
+            f"{origin} holds {n_bytes / 1e9:.1f} GB, and this format, which is read whole, may "
+            f"hold {MAX_LOADED_BYTES / 1e9:g} GB. Save it as .npy, Zarr or Parquet, which stream."
+        )

@@ -1,0 +1,91 @@
+"""Paths and fsspec URLs: opening them, and naming them in messages."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+from embedgeom.schemas.errors import InputError
+
+Location = str | os.PathLike[str]
+
+_USER_INFO = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]+:(?!\d+/)\S*)@")
+_QUERY = re.compile(r"(://[^?\s]*)\?\S*=[^\s'\"]*")
+_COMPRESSED = (".gz", ".bz2", ".xz")
+
+
+def shown(url: Location) -> str:
+    """`url`, or any text that holds URLs, without user names, passwords and signed queries."""
+    return _USER_INFO.sub("", _QUERY.sub(r"\1", os.fspath(url)))
+
+
+def suffix(url: Location) -> str:
+    """The ending that names the format: `.csv` for both `a.CSV` and `a.csv.gz`."""
+    path = PurePosixPath(shown(url).lower())
+    return (path.with_suffix("") if path.suffix in _COMPRESSED else path).suffix
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url or url.startswith("file://")
+
+
+def locate(url: Location) -> tuple[Any, str]:
+    """The file system that holds `url`, and the path within it."""
+    import fsspec
+
+    url = os.fspath(url)
+    if "://" not in url:
+        return fsspec.filesystem("file"), os.path.abspath(url)
+    try:
+        filesystem, path = fsspec.url_to_fs(url)
+    except ImportError as error:
+        fix = "pip install 'embedgeom[s3]'" if url.startswith("s3") else error
+        raise InputError(f"{shown(url)} needs a package that is not installed: {fix}") from None
+    return filesystem, path
+
+
+def open_binary(url: Location, **options: Any) -> IO[bytes]:
+    filesystem, path = locate(url)
+    file: IO[bytes] = filesystem.open(path, "rb", **options)
+    return file
+
+
+def local_copy(url: str) -> str:
+    """A local path, for libraries that take nothing else. A process downloads a file once."""
+    import fsspec
+
+    return locate(url)[1] if is_local(url) else str(fsspec.open_local(f"simplecache::{url}"))
+
+
+def write_whole(url: str, *parts: bytes | memoryview) -> None:
+    """Write a file so that a reader sees its old bytes or its new ones, never a mixture."""
+    filesystem, path = locate(url)
+    if not is_local(url):
+        filesystem.pipe_file(path, b"".join(parts))
+        return
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(f"{path}.partial", "wb") as file:
+        file.writelines(parts)
+    os.replace(f"{path}.partial", path)
+
+
+@contextmanager
+def reading(url: Location) -> Iterator[None]:
+    """Turn whatever a format's library raises into one message that names the file."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{shown(url)} does not exist. Check the path.") from None
+    except UnicodeError:
+        raise InputError(f"{shown(url)} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except Exception as error:
+        # Not chained: the library's own message may quote the URL with its credentials.
+        cause = shown(" ".join(str(error).split()))[:300].rstrip(".") or type(error).__name__
+        raise InputError(
+            f"{shown(url)} cannot be read ({cause}). Check that it is whole, that you may read "
+            "it, and that its ending names its format."
+        ) from None

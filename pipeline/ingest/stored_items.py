@@ -1,0 +1,94 @@
+"""The items of a SPACE.zarr, kept as one Parquet file."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from embedgeom.ingest.names import listing
+from embedgeom.ingest.paths import open_binary, reading, write_whole
+from embedgeom.ingest.source import Items
+from embedgeom.schemas.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Keeps a feature that is called `label` apart from the labels.
+_FEATURE = "feature:"
+
+
+def read(url: str) -> Items:
+    with reading(url), open_binary(url) as file:
+        return _from_table(pq.ParquetFile(file, page_checksum_verification=True).read())
+
+
+def write(url: str, table: pa.Table) -> None:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, write_page_checksum=True)
+    write_whole(url, memoryview(sink.getvalue()))
+
+
+def to_table(items: Items) -> pa.Table:
+    text = {"item": items.ids, "label": items.labels}
+    return pa.table(
+        {name: cells.cast(pa.string()) for name, cells in text.items() if cells is not None}
+        | {_FEATURE + name: np.asarray(cells, np.float64) for name, cells in items.features.items()}
+    )
+
+
+def to_frame(items: Items) -> pd.DataFrame | None:
+    """As an items file would have them."""
+    table = to_table(items)
+    if not table.num_columns:
+        return None
+    import pandas as pd
+
+    names = [
+        name if (bare := name.removeprefix(_FEATURE)) in table.column_names else bare
+        for name in table.column_names
+    ]
+    frame: pd.DataFrame = table.rename_columns(names).to_pandas(types_mapper=pd.ArrowDtype)
+    return frame
+
+
+def joined(old: Items, new: Items, origin: str) -> Items:
+    """`new` after `old`. They must have the same columns, and no id in common."""
+    before, after = to_table(old), to_table(new)
+    if set(before.column_names) != set(after.column_names):
+        raise InputError(
+            f"{origin} has the item columns {listing(before.column_names)}, and the new rows "
+            f"{listing(after.column_names)}. Give the new rows the same ones, with --items."
+        )
+    if old.ids is not None:
+        taken = after["item"].filter(pc.is_in(after["item"], before["item"].combine_chunks()))
+        if len(taken):
+            raise InputError(
+                f"{origin} already has {len(taken):,} of the new ids: {listing(taken)}. "
+                "Append only new items."
+            )
+    return _from_table(pa.concat_tables([before, after.select(before.column_names)]))
+
+
+def check_distinct(items: Items, origin: str) -> None:
+    if items.ids is not None and pc.count_distinct(items.ids).as_py() != len(items.ids):
+        raise InputError(f"The ids for {origin} are not all filled in and distinct.")
+
+
+def check_count(items: Items, n_rows: int, origin: str) -> None:
+    table = to_table(items)
+    if table.num_columns and table.num_rows != n_rows:
+        raise InputError(f"{origin} was given {n_rows:,} rows for {table.num_rows:,} items.")
+
+
+def _from_table(table: pa.Table) -> Items:
+    columns = {name: table[name].combine_chunks() for name in table.column_names}
+    ids, labels = columns.pop("item", None), columns.pop("label", None)
+    features = {
+        name.removeprefix(_FEATURE): cells.to_numpy(zero_copy_only=False)
+        for name, cells in columns.items()
+    }
+    return Items(ids, labels, features)
