@@ -1,0 +1,114 @@
+"""What a job declares, and what it hands back."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from embedgeom.jobs.steps import Note, Step
+from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.records import Array, Record
+from embedgeom.schemas.space import Model
+from embedgeom.schemas.tables import Column, Table
+
+if TYPE_CHECKING:
+    from embedgeom.jobs.spaces import Pair, Space
+
+Row = Mapping[str, Any]
+
+
+class Settings(Model):
+    """A job's table in the study file. Give each field a default and a docstring."""
+
+    paper: ClassVar[Mapping[str, Any]] = {}
+    """What `preset = "paper"` sets."""
+
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Config:
+    """Every job's settings in one variant of a study."""
+
+    settings: Mapping[str, Settings]
+    seed: int
+
+    def __getitem__(self, kind: type[S]) -> S:
+        return next(value for value in self.settings.values() if type(value) is kind)
+
+    def name_of(self, settings: Settings) -> str:
+        return next(name for name, value in self.settings.items() if value is settings)
+
+
+class Outcome(Record):
+    """The result of a job's last step. NaN and infinity are published as null."""
+
+    values: Row = field(default_factory=dict)
+    """Cells of the space's row in `spaces`, or of the pair's in `pairs`."""
+    rows: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """Rows of the job's own tables, without the columns that name the space or pair and variant."""
+    points: Mapping[str, Array] = field(default_factory=dict)
+    """Columns of `points`, with one value for each of the space's rows."""
+    edges: Mapping[str, Array] = field(default_factory=dict)
+    """Columns of `edges`. `source` and `target` hold row numbers, and are published as ids."""
+    notes: Sequence[Note] = ()
+
+
+@dataclass(frozen=True)
+class Findings:
+    """One variant's `spaces` and `pairs`, for a job that looks at the whole study."""
+
+    spaces: Sequence[Row]
+    pairs: Sequence[Row]
+    config: Config
+    measures: Mapping[str, Mapping[str, str]]
+    """For `spaces` and `pairs`: each measure, and the job that computes it."""
+    files: Mapping[str, Sequence[Row]]
+    """The rows of each table that a setting names."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A module in `jobs/`, or a plug-in, defines one of these as `JOB`.
+
+    `space`, `pair` and `study` each return the step whose result is an `Outcome`. They compute
+    nothing, and raise `NotApplicable` for inputs that the job cannot measure.
+    """
+
+    name: str
+    summary: str
+    settings: type[Settings] = Settings
+    columns: Mapping[str, Mapping[str, Column]] = field(default_factory=dict)
+    """What it adds to `spaces`, `pairs`, `points` and `edges`."""
+    tables: Sequence[Table] = ()
+    """Tables of its own."""
+    space: Callable[["Space"], Step] | None = None
+    pair: Callable[["Pair"], Step] | None = None
+    study: Callable[[Findings], Step] | None = None
+    needs: Sequence[str] = ()
+    """Jobs whose results it computes anyway, so that their columns are filled too."""
+    reads: Callable[[Any], Iterable[str]] = lambda settings: ()
+    """Given its settings, the columns that a study job needs. Their jobs are pulled in."""
+    max_rows: int | None = None
+    """Above this many rows it runs only when named."""
+
+
+def check_k(space: "Space", settings: Settings, name: str = "k") -> int:
+    """The setting `name`, a count of neighbours. Refused if the user set it too high.
+
+    A default that is too high is returned as it is: the step lowers it, with `lowered_k`.
+    """
+    k: int = getattr(settings, name)
+    if k >= space.n and name in settings.model_fields_set:
+        raise InputError(
+            f"{space.config.name_of(settings)}.{name} = {k} needs more than {k} rows, but "
+            f"{space.title} has {space.n}. Lower it to {space.n - 1} or less."
+        )
+    return k
+
+
+def lowered_k(k: int, n_rows: int, name: str = "k") -> tuple[int, list[Note]]:
+    if k < n_rows:
+        return k, []
+    message = f"With {n_rows} rows to choose from, {name} is {n_rows - 1} instead of {k}."
+    return n_rows - 1, [Note("k_lowered", message)]

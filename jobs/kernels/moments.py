@@ -1,0 +1,50 @@
+"""Linear similarity measures, from sums over blocks of centred rows."""
+
+import math
+from typing import NamedTuple
+
+from embedgeom.jobs.kernels.arrays import namespace
+from embedgeom.jobs.kernels.types import Tensor
+
+
+class KernelSums(NamedTuple):
+    """For the Gram matrices K and L of two centred spaces."""
+
+    products: float
+    """The sum of K * L, which is the squared Frobenius norm of X'Y."""
+    diagonals: float
+    """The sum of diag(K) * diag(L)."""
+    trace_a: float
+    trace_b: float
+
+
+def thin(rows: Tensor) -> Tensor:
+    """Coordinates with the same inner products, and no more columns than rows."""
+    return namespace(rows).linalg.qr(rows.T, mode="r").T
+
+
+def hsic(sums: KernelSums, n: int, *, debiased: bool) -> float:
+    """HSIC up to a factor that depends only on n. The unbiased form is Song et al.'s (2012)."""
+    if not debiased:
+        return sums.products
+    return (
+        sums.products
+        - n / (n - 2) * sums.diagonals
+        + sums.trace_a * sums.trace_b / ((n - 1) * (n - 2))
+    )
+
+
+def cka(ab: KernelSums, aa: KernelSums, bb: KernelSums, n: int, *, debiased: bool) -> float:
+    """NaN where it is undefined: for a space with no spread, or debiased on under 4 rows."""
+    if debiased and n < 4:
+        return math.nan
+    cross, own_a, own_b = (hsic(sums, n, debiased=debiased) for sums in (ab, aa, bb))
+    if own_a <= 1e-12 * aa.products or own_b <= 1e-12 * bb.products:
+        return math.nan
+    return min(cross / math.sqrt(own_a) / math.sqrt(own_b), 1.0)
+
+
+def shape_distance(cross: Tensor, trace_a: float, trace_b: float) -> float:
+    """The angle between two centred spaces after the best rotation, from X'Y."""
+    nuclear = float(namespace(cross).linalg.svd(cross, compute_uv=False).sum())
+    return math.acos(min(nuclear / math.sqrt(trace_a) / math.sqrt(trace_b), 1.0))

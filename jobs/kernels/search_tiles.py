@@ -1,0 +1,87 @@
+"""Tiles of scores: lower bounds on squared distances, from float32 matrix products."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from embedgeom.jobs.kernels.compiled import vector_kernel
+from embedgeom.jobs.kernels.simd import MASK_LANES
+from embedgeom.jobs.kernels.types import Floats, Ints
+
+TILE = 768
+
+# Covers values that underflow in float32.
+_UNDERFLOW = 1e-35
+
+
+class Panel(NamedTuple):
+    """Rows made ready for products, padded to a whole number of masks."""
+
+    rows: Ints
+    values: Floats
+    floors: Floats
+    """Squared lengths, less the row's share of the rounding error. Infinite for padding."""
+
+
+def unit_scale(magnitude: float) -> float:
+    """The power of two that brings values of this size to about 1. It rounds nothing."""
+    return math.ldexp(1.0, min(-math.frexp(magnitude)[1], 1000))
+
+
+def centre_of(values: Floats, where: Ints) -> Floats:
+    """A point among these rows. Products about it lose less than products about the origin."""
+    centre: Floats = values[where[:: len(where) // 256 + 1]].mean(axis=0, dtype=np.float64)
+    return centre
+
+
+def make_panel(rows: Ints, values: Floats, where: Ints, centre: Floats, scale: float) -> Panel:
+    """The rows `values[where]`, whose numbers in their space are `rows`."""
+    padded = -(-len(rows) // MASK_LANES) * MASK_LANES
+    centred = np.zeros((padded, values.shape[1]), np.float32)
+    floors = np.full(padded, np.inf, np.float32)
+    floors[: len(rows)] = centre_rows(values, where, centre, scale, centred)
+    return Panel(rows.astype(np.int32), centred, floors)
+
+
+def centre_rows(values: Floats, where: Ints, centre: Floats, scale: float, out: Floats) -> Floats:
+    """Fill `out` with centred, scaled rows, and return their floors at its precision."""
+    # A product of width w errs by at most w roundings of |a||b|; 16 more cover all else.
+    error = (values.shape[1] + 16) * np.finfo(out.dtype).eps / 2
+    floors: Floats = _centre_rows(values, where, centre, scale, out) * (1 - error) - _UNDERFLOW
+    return floors
+
+
+@vector_kernel
+def _centre_rows(values: Floats, where: Ints, centre: Floats, scale: float, out: Floats) -> Floats:
+    squares = np.empty(len(where))
+    for i, row in enumerate(where):
+        total = 0.0
+        for j in range(values.shape[1]):
+            value = (values[row, j] - centre[j]) * scale
+            out[i, j] = value
+            total += value * value
+        squares[i] = total
+    return squares
+
+
+def products(a: Panel, b: Panel) -> Iterator[tuple[int, int, Floats]]:
+    """Each tile's first rows and scores. If `a` is `b`, only those on and above the diagonal."""
+    buffer = np.empty(TILE * TILE, np.float32)
+    starts_a, starts_b = range(0, len(a.floors), TILE), range(0, len(b.floors), TILE)
+    tiles = [(i, j) for i in starts_a for j in starts_b if a is not b or i <= j]
+    # Nearby rows are often close, and good bounds early on spare work later.
+    for i, j in sorted(tiles, key=lambda tile: a is b and tile[0] != tile[1]):
+        left, right = a.values[i : i + TILE], b.values[j : j + TILE]
+        tile = buffer[: len(left) * len(right)].reshape(len(left), len(right))
+        np.matmul(left, right.T, out=tile)
+        _to_scores(tile, a.floors[i:], b.floors[j:])
+        yield i, j, tile
+
+
+@vector_kernel
+def _to_scores(tile: Floats, floors_a: Floats, floors_b: Floats) -> None:
+    for i in range(tile.shape[0]):
+        for j in range(tile.shape[1]):
+            tile[i, j] = floors_a[i] + floors_b[j] - np.float32(2) * tile[i, j]

@@ -1,0 +1,44 @@
+"""The share of a unit's nearest neighbours that two spaces agree on."""
+
+import numpy as np
+from pydantic import Field
+
+from embedgeom.jobs import search
+from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
+from embedgeom.jobs.search import Neighbors
+from embedgeom.jobs.spaces import Pair
+from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, step
+from embedgeom.schemas.tables import measure
+
+
+class MutualKnnSettings(Settings):
+    k: int = Field(10, ge=1)
+    """Neighbours of each unit to compare."""
+
+
+def of(pair: Pair) -> Step:
+    pair.require("vectors", "distance", units=3)
+    k = check_k(pair.a, pair.config[MutualKnnSettings])
+    return _overlap(search.nearest(pair.a, k), search.nearest(pair.b, k), pair.n, k)
+
+
+@step("mutual_knn", version=1)
+def _overlap(layout: Layout, a: Neighbors, b: Neighbors, n: int, k: int) -> Rounds[Outcome]:
+    k, notes = lowered_k(k, n)
+    blocks = layout.blocks(n, 2**16, 16 * (a.k + b.k))
+    shared = yield [Shard(_count_shared, a, b, rows, k) for rows in blocks]
+    return Outcome({"mutual_knn": sum(shared) / (n * k)}, notes=notes)
+
+
+def _count_shared(context: Context, a: Neighbors, b: Neighbors, rows: slice, k: int) -> int:
+    both = np.sort(np.hstack([context.read(near.indices, rows)[:, :k] for near in (a, b)]))
+    return int(np.count_nonzero(both[:, 1:] == both[:, :-1]))
+
+
+JOB = Job(
+    "mutual_knn",
+    "How many nearest neighbours two spaces have in common.",
+    MutualKnnSettings,
+    columns={"pairs": {"mutual_knn": measure("Mean share of neighbours common to both spaces.")}},
+    pair=of,
+)

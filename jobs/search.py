@@ -1,0 +1,222 @@
+"""The exact neighbour search, sharded by pairs of panels.
+
+Round one searches each panel against itself, which gives every row a bound. Round two searches
+each pair of panels once, for both sides. Round three merges each row's lists, ranks them by exact
+distance, and searches again for any row where rounding could have hidden a neighbour.
+
+When a space has only gained rows, its earlier result stands in for all pairs of old rows.
+"""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedgeom.jobs.kernels import search_candidates as candidates
+from embedgeom.jobs.kernels import search_exact as exact
+from embedgeom.jobs.kernels import search_tiles as tiles
+from embedgeom.jobs.kernels.rows import find_in_order
+from embedgeom.jobs.kernels.search_exact import Lists
+from embedgeom.jobs.spaces import Prepared, Space
+from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, alone, split, step
+from embedgeom.schemas.records import Array, Record
+
+Rows = NDArray[np.int32]
+
+_PANELS = 16
+_SMALLEST_PANEL = 8192
+
+
+class Neighbors(Record):
+    """Each row's nearest other rows, nearest first. There may be more columns than were asked."""
+
+    distances: Array
+    indices: Array
+    fingerprints: Array | None = None
+
+    @property
+    def k(self) -> int:
+        return self.indices.shape[1]
+
+    def read(self, context: Context, rows: slice, k: int) -> Lists:
+        distances, indices = context.read(self.distances, rows), context.read(self.indices, rows)
+        return Lists(np.ascontiguousarray(distances[:, :k]), np.ascontiguousarray(indices[:, :k]))
+
+
+def write_lists(context: Context, lists: Lists) -> Neighbors:
+    return Neighbors(context.write(lists.distances), context.write(lists.indices))
+
+
+def join_lists(blocks: list[Neighbors], fingerprints: Array | None = None) -> Neighbors:
+    distances = Array.concatenate(block.distances for block in blocks)
+    return Neighbors(distances, Array.concatenate(block.indices for block in blocks), fingerprints)
+
+
+def nearest(space: Space, k: int) -> Step:
+    """The step whose result is `Neighbors` with at least min(k, n - 1) columns."""
+    space.require("vectors", "distance", rows=2)
+    k = min(k, space.n - 1)
+    flops = space.n**2 * ((space.width or 0) / 2 + 20) + 40 * space.n * k * (space.width or 0)
+    return _search(space.rows, k).costing(flops=flops)
+
+
+class _Found(Record):
+    """What is known about some rows' neighbours: packed candidates, or an earlier result."""
+
+    rows: Rows
+    lists: Array | Neighbors
+    first: int = 0
+    """The row of `lists` that describes `rows[0]`."""
+
+    def within(self, block: slice) -> "_Found":
+        start, stop = np.searchsorted(self.rows, [block.start, block.stop])
+        return _Found(self.rows[start:stop], self.lists, self.first + int(start))
+
+    @property
+    def lines(self) -> slice:
+        return slice(self.first, self.first + len(self.rows))
+
+
+@step("neighbors", version=1, capacity="k", incremental=True)
+def _search(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
+    if space.kind == "distance":
+        blocks = layout.blocks(space.n, 1024, space.values.row_bytes)
+        return join_lists((yield [Shard(_search_block, space, rows, k) for rows in blocks]))
+
+    earlier: Neighbors | None = layout.earlier
+    added = None
+    if earlier is not None and earlier.k >= k and space.n <= 2 * len(earlier.indices):
+        added = yield from alone(_added_rows, earlier, space)
+
+    row_bytes = 2 * (space.values.row_bytes * 3 // 2 + 24 * candidates.list_size(k) + 160)
+    size = layout.block_rows(max(_SMALLEST_PANEL, -(-space.n // _PANELS)), row_bytes)
+    fresh = np.arange(space.n, dtype=np.int32)
+    old: list[_Found] = []
+    if earlier is not None and added is not None:
+        kept, fresh = np.delete(fresh, added), added
+        old = [_Found(kept[part], earlier, part.start) for part in split(len(kept), size)]
+    panels = [fresh[part] for part in split(len(fresh), size) if len(fresh)]
+
+    own = yield [Shard(_search_within, space, rows, k) for rows in panels]
+    new = [_Found(rows, lists) for rows, lists in zip(panels, own, strict=True)]
+    pairs = [*combinations(new, 2), *((a, b) for a in new for b in old)]
+    across = yield [Shard(_search_across, space, a, b, k) for a, b in pairs]
+    found = old + new
+    for sides, results in zip(pairs, across, strict=True):
+        found += [_Found(side.rows, lists) for side, lists in zip(sides, results, strict=True)]
+
+    merges = []
+    block_rows = max(min(4096, space.n // layout.slots + 1), space.n // 256, 512)
+    for block in layout.blocks(space.n, block_rows, 64 * candidates.list_size(k)):
+        parts = [part for part in (each.within(block) for each in found) if len(part.rows)]
+        merges.append(Shard(_merge, space, block, parts, added, k))
+    return join_lists((yield merges), space.fingerprints)
+
+
+def _added_rows(context: Context, earlier: Neighbors, space: Prepared) -> Rows | None:
+    """The rows that are new, if all the earlier ones are still there in the same order."""
+    if earlier.fingerprints is None or space.fingerprints is None:
+        return None
+    old = find_in_order(context.read(earlier.fingerprints), context.read(space.fingerprints))
+    if len(old) < len(earlier.fingerprints):
+        return None
+    return np.delete(np.arange(space.n, dtype=np.int32), old)
+
+
+def _search_within(context: Context, space: Prepared, rows: Rows, k: int) -> Array:
+    (panel,) = _load_panels(context, space, rows)
+    lists = candidates.empty_candidates(len(rows), k)
+    candidates.scan(panel, panel, lists, lists)
+    return context.write(candidates.pack(lists))
+
+
+def _search_across(context: Context, space: Prepared, a: _Found, b: _Found, k: int) -> list[Array]:
+    for_a, for_b = (
+        candidates.empty_candidates(len(side.rows), k, _bounds(context, space, side, k))
+        for side in (a, b)
+    )
+    panel_a, panel_b = _load_panels(context, space, a.rows, b.rows)
+    candidates.scan(panel_a, panel_b, for_a, for_b)
+    return [context.write(candidates.pack(lists)) for lists in (for_a, for_b)]
+
+
+def _load_panels(context: Context, space: Prepared, *sides: Rows) -> list[tiles.Panel]:
+    panels, centre = [], None
+    for rows in sides:
+        values, where = context.gather(space.values, rows)
+        centre = tiles.centre_of(values, where) if centre is None else centre
+        scale = tiles.unit_scale(space.magnitude)
+        panels.append(tiles.make_panel(rows, values, where, centre, scale))
+    return panels
+
+
+def _bounds(context: Context, space: Prepared, found: _Found, k: int) -> NDArray[Any]:
+    if isinstance(found.lists, Array):
+        return context.read(found.lists, found.lines)[:, 0]
+    farthest = context.read(found.lists.distances, found.lines)[:, k - 1]
+    squares = (farthest * tiles.unit_scale(space.magnitude)) ** 2
+    return np.nextafter(np.float32(squares * (1 + 1e-6)), np.float32(np.inf))
+
+
+def _merge(
+    context: Context, space: Prepared, block: slice, parts: list[_Found], added: Rows | None, k: int
+) -> Neighbors:
+    rows = np.arange(block.start, block.stop, dtype=np.int32)
+    merged = candidates.empty_candidates(len(rows), k)
+    lists = exact.empty_lists(len(rows), k)
+    for part in parts:
+        positions = part.rows - block.start
+        if isinstance(part.lists, Array):
+            candidates.absorb(merged, positions, context.read(part.lists, part.lines))
+        elif added is not None:
+            distances, indices = part.lists.read(context, part.lines, k)
+            lists.distances[positions] = distances
+            lists.indices[positions] = np.delete(np.arange(space.n), added)[indices]
+    listed, bounds = candidates.unpack(candidates.pack(merged))
+
+    scale = tiles.unit_scale(space.magnitude)
+    wanted = np.column_stack([rows, np.where(listed < 0, rows[:, None], listed)])
+    for lines in split(len(rows), context.memory // (wanted.shape[1] * space.values.row_bytes)):
+        values, where = context.gather(space.values, wanted[lines])
+        exact.rerank(values, where, listed[lines], scale, Lists(*(each[lines] for each in lists)))
+
+    unsure = ~((lists.distances[:, -1] * scale) ** 2 < bounds)
+    search_again(context, space, rows, unsure, np.ones(space.n, bool), lists)
+    return write_lists(context, lists)
+
+
+def _search_block(context: Context, space: Prepared, block: slice, k: int) -> Neighbors:
+    rows = np.arange(block.start, block.stop, dtype=np.int32)
+    lists = exact.empty_lists(len(rows), k)
+    exact.search_matrix(context.read(space.values, block), rows, np.ones(space.n, bool), lists)
+    return write_lists(context, lists)
+
+
+def search_again(
+    context: Context,
+    space: Prepared,
+    rows: Rows,
+    chosen: NDArray[np.bool_],
+    allowed: NDArray[np.bool_],
+    lists: Lists,
+) -> None:
+    """Replace the lists of the chosen rows by a float64 search among the allowed rows."""
+    chosen_lines = np.flatnonzero(chosen)
+    if not len(chosen_lines):
+        return
+    size = max(1, min(2048, context.memory // (8 * space.values.row_bytes + 2**15)))
+    for part in split(len(chosen_lines), size):
+        lines = chosen_lines[part]
+        values, where = context.gather(space.values, rows[lines])
+        queries, fresh = values[where], exact.empty_lists(len(lines), lists.indices.shape[1])
+        if space.kind == "distance":
+            exact.search_matrix(queries, rows[lines], allowed, fresh)
+        else:
+            scale = tiles.unit_scale(space.magnitude)
+            for block in split(space.n, size):
+                others = context.read(space.values, block)
+                exact.search_vectors(
+                    queries, rows[lines], others, block.start, allowed[block], scale, fresh
+                )
+        lists.distances[lines], lists.indices[lines] = fresh

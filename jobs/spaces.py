@@ -1,0 +1,131 @@
+"""Spaces and pairs, as a job sees them while planning."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from embedgeom.jobs.job import Config
+from embedgeom.jobs.steps import Context, NotApplicable, Step
+from embedgeom.schemas.records import Array, Record
+
+Kind = Literal["vectors", "distance", "graph"]
+
+_DESCRIPTIONS = {"vectors": "vectors", "distance": "a distance matrix", "graph": "a graph"}
+
+
+class Prepared(Record):
+    """A space's values, normalised, with its items in order of id.
+
+    `values` is n x width for vectors (float64, or float32 where that loses nothing) and n x n for
+    distances. For a graph it has one float64 row (source, target, length) an edge, sorted, with
+    source < target.
+    """
+
+    kind: Kind
+    n: int
+    values: Array
+    magnitude: float = 1.0
+    """For vectors: the largest size of any value."""
+    fingerprints: Array | None = None
+    """For vectors: a hash of each row, by which a grown space recognises its old rows."""
+
+
+def write_vectors(context: Context, vectors: NDArray[Any]) -> Prepared:
+    """Store a block of rows. `join_vectors` makes a space of the blocks."""
+    from embedgeom.jobs.kernels.rows import fingerprints
+
+    vectors = np.ascontiguousarray(vectors)
+    hashes, magnitude = fingerprints(vectors)
+    return Prepared("vectors", len(vectors), context.write(vectors), magnitude, context.write(hashes))
+
+
+def join_vectors(blocks: list[Prepared]) -> Prepared:
+    values = Array.concatenate(block.values for block in blocks)
+    hashes = Array.concatenate(b.fingerprints for b in blocks if b.fingerprints is not None)
+    return Prepared("vectors", len(values), values, max(b.magnitude for b in blocks), hashes)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    names: pa.Array
+    """The distinct labels, sorted."""
+    codes: NDArray[np.int32]
+    """Each row's position in `names`, or -1 for no label."""
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    name: str
+    kind: Kind
+    n: int
+    width: int | None
+    rows: Step
+    """The step whose result is the space's `Prepared` values."""
+    config: Config
+    duplicate_tolerance: float
+    ids: pa.Array | None = None
+    labels: Labels | None = None
+    features: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+    """The numeric columns of `items`, in the order of the rows; NaN where a cell is empty."""
+    is_cut: bool = False
+    """Whether it was cut to a pair's units."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.name!r}, cut to the units of its pair," if self.is_cut else repr(self.name)
+
+    def require(self, *kinds: Kind, rows: int = 1) -> None:
+        """Raise `NotApplicable` unless the space is of one of these kinds and has enough rows."""
+        if self.kind not in kinds:
+            wanted = " or ".join(_DESCRIPTIONS[kind] for kind in kinds)
+            raise NotApplicable(
+                "wrong_kind", f"Needs {wanted}, and {self.name!r} is {_DESCRIPTIONS[self.kind]}."
+            )
+        if self.n < rows:
+            raise NotApplicable(
+                "too_few_rows", f"Needs at least {rows} rows, and {self.title} has {self.n}."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Two spaces. `a` and `b` are cut to the units that they share: row i is one unit in both."""
+
+    whole_a: Space
+    whole_b: Space
+    cut: Callable[[], tuple[Space, Space]]
+    """Called on first use, so that a job on the whole spaces needs no shared units."""
+
+    @cached_property
+    def _units(self) -> tuple[Space, Space]:
+        return self.cut()
+
+    @property
+    def a(self) -> Space:
+        return self._units[0]
+
+    @property
+    def b(self) -> Space:
+        return self._units[1]
+
+    @property
+    def n(self) -> int:
+        return self.a.n
+
+    @property
+    def config(self) -> Config:
+        return self.whole_a.config
+
+    def require(self, *kinds: Kind, units: int = 1) -> None:
+        """Raise `NotApplicable` unless both spaces are of these kinds and share enough units."""
+        self.whole_a.require(*kinds)
+        self.whole_b.require(*kinds)
+        if self.n < units:
+            raise NotApplicable(
+                "too_few_units", f"Needs at least {units} units, and the pair has {self.n}."
+            )

@@ -1,0 +1,214 @@
+"""Steps: how a job says what to compute without knowing where it will run.
+
+Calling a function decorated with `@step` computes nothing. It returns a `Step`, whose key hashes
+the function, its version and its arguments. An argument that is a `Step` is a parent, and the
+function is later called with that parent's result in its place.
+
+A plain function runs as one shard on a worker, and gets a `Context` first. A generator runs in
+the calling process and gets a `Layout` first. It yields rounds of `Shard`s and receives their
+results, so it must do little work itself. All results are records, scalars or sequences of those.
+"""
+
+import inspect
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypeVar
+
+from numpy.typing import NDArray
+
+from embedgeom.schemas.records import Array, Record, describe, digest
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+ALL = slice(None)
+
+
+class Context(Protocol):
+    """What a shard may use on its worker."""
+
+    @property
+    def xp(self) -> Any:
+        """The array namespace of the worker's device: NumPy or CuPy."""
+
+    @property
+    def memory(self) -> int:
+        """Bytes that this shard's working arrays should stay within."""
+
+    @property
+    def threads(self) -> int:
+        """How many of the host's cores this shard could use right now."""
+
+    def read(self, array: Array, rows: slice = ALL) -> NDArray[Any]:
+        """A range of rows, on the host. Other shards may share them: do not write to them."""
+
+    def gather(self, array: Array, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Scattered rows, as `values, where` with `values[where]` equal to `array[rows]`.
+
+        An array that fits in memory is not copied. Otherwise the rows are, so ask for no more
+        than `memory` allows.
+        """
+
+    def write(self, values: Any) -> Array:
+        """Store an array from either device."""
+
+    def map(self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+        """`function` of each item, on `threads` cores."""
+
+
+class Shard:
+    """One task for a worker: `function(context, *arguments)`, with a module-level function."""
+
+    def __init__(
+        self, function: Callable[Concatenate[Context, P], Any], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        self.function: Callable[..., Any] = function
+        self.args = args
+        self.kwargs = kwargs
+
+    @cached_property
+    def key(self) -> str:
+        return digest([self.function.__qualname__, self.args, self.kwargs])
+
+
+Rounds: TypeAlias = Generator[Sequence[Shard], list[Any], T]
+
+
+def alone(
+    function: Callable[Concatenate[Context, P], T], *args: P.args, **kwargs: P.kwargs
+) -> Rounds[T]:
+    """A round of one shard: `result = yield from alone(function, ...)`."""
+    results: list[T] = yield [Shard(function, *args, **kwargs)]
+    return results[0]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a generator may know of the workers. No result may depend on it."""
+
+    memory: int
+    """Bytes that one shard's working arrays should stay within."""
+    slots: int
+    """Shards that run at once."""
+    chunk_rows: int | None = None
+    """The user's choice of rows a shard."""
+    earlier: Any = None
+    """For a step declared `incremental`: its result for the last version of the same space."""
+
+    def block_rows(self, rows: int, row_bytes: int = 1) -> int:
+        """Rows a shard: `rows`, unless the user chose, or fewer if `row_bytes` each would not fit."""
+        return max(1, min(self.chunk_rows or rows, self.memory // max(row_bytes, 1)))
+
+    def blocks(self, n_rows: int, rows: int, row_bytes: int = 1) -> list[slice]:
+        return split(n_rows, self.block_rows(rows, row_bytes))
+
+
+def split(n_rows: int, size: int) -> list[slice]:
+    """The fewest even ranges of at most `size` rows. No rows make one empty range."""
+    count = max(1, -(-n_rows // max(size, 1)))
+    return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
+
+
+class Note(Record):
+    """Something that limits a result. It becomes a row of `notes`."""
+
+    code: str
+    message: str
+
+
+class NotApplicable(Exception):
+    """Raised while planning or running: the job leaves nulls and a note, as do its dependents."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.note = Note(code, message)
+
+
+@dataclass(frozen=True)
+class StepKind:
+    """A function that `@step` has turned into a maker of steps."""
+
+    function: Callable[..., Any]
+    job: str
+    version: int
+    capacity: str | None
+    incremental: bool
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.job}.{self.function.__name__.lstrip('_')}"
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        signature = inspect.signature(self.function)
+        return signature.replace(parameters=list(signature.parameters.values())[1:])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> "Step":
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return Step(self, bound.arguments)
+
+    def __reduce__(self) -> str:
+        # The decorator took the function's name, so workers find the function through this object.
+        return self.function.__qualname__
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "__module__", self.function.__module__)
+        object.__setattr__(self, "__doc__", self.function.__doc__)
+
+
+def step(
+    job: str, *, version: int, capacity: str | None = None, incremental: bool = False
+) -> Callable[[Callable[..., Any]], StepKind]:
+    """Declare a step of `job`. Raise `version` whenever its result changes.
+
+    `capacity` names an integer argument, such as a search's k, for which a result serves any
+    smaller value too. It stays out of the key, and the step runs once, at the largest value asked.
+    """
+    return lambda function: StepKind(function, job, version, capacity, incremental)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    kind: StepKind
+    arguments: Mapping[str, Any]
+    space: str | None = None
+    """For a step with no parents: the space that it reads."""
+    memory: int = 0
+    flops: float = 0.0
+
+    def costing(self, *, memory: float = 0, flops: float = 0) -> Self:
+        """This step, with estimates for `plan` and for refusing what cannot fit.
+
+        `memory` is the bytes that its largest shard needs however the work is split. `flops` is
+        its time, counted in the float64 matrix-product operations that would take as long.
+        """
+        return replace(self, memory=int(memory), flops=flops)
+
+    @cached_property
+    def parents(self) -> list["Step"]:
+        return [value for value in self.arguments.values() if isinstance(value, Step)]
+
+    @cached_property
+    def spaces(self) -> tuple[str, ...]:
+        own = [] if self.space is None else [self.space]
+        return tuple(dict.fromkeys(own + [s for parent in self.parents for s in parent.spaces]))
+
+    @property
+    def capacity(self) -> int:
+        return 0 if self.kind.capacity is None else int(self.arguments[self.kind.capacity])
+
+    @cached_property
+    def recipe(self) -> dict[str, str]:
+        arguments = {
+            name: describe(value)
+            for name, value in self.arguments.items()
+            if name != self.kind.capacity
+        }
+        return {"step": self.kind.name, "version": str(self.kind.version), **arguments}
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.recipe)

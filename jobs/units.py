@@ -1,0 +1,132 @@
+"""Spaces derived from others: a subset of the rows, or the labels' centroids.
+
+A derived space has its own key, so all pairs on the same units share what is computed from it.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedgeom.jobs.kernels.rows import sums_by_label, unit_rows
+from embedgeom.jobs.spaces import Labels, Prepared, Space, join_vectors, write_vectors
+from embedgeom.jobs.steps import Context, Layout, NotApplicable, Rounds, Shard, alone, split, step
+from embedgeom.schemas.records import Array
+
+_BLOCK_BYTES = 2**24
+
+
+def subset(space: Space, rows: NDArray[Any]) -> Space:
+    """The space cut to these rows, which must be in rising order."""
+    if len(rows) == space.n:
+        return space
+    return replace(
+        space,
+        n=len(rows),
+        rows=_take(space.rows, rows.astype(np.int32)),
+        ids=None if space.ids is None else space.ids.take(rows),
+        labels=space.labels and Labels(space.labels.names, space.labels.codes[rows]),
+        features={name: values[rows] for name, values in space.features.items()},
+        is_cut=True,
+    )
+
+
+def centroids(space: Space) -> Space:
+    """One row a label: the normalised mean of its vectors, or its items' mean distances."""
+    space.require("vectors", "distance")
+    if space.labels is None or not len(space.labels.names):
+        raise NotApplicable("no_labels", f"Needs labels, and {space.name!r} has none.")
+    names, codes = space.labels.names, space.labels.codes
+    return replace(
+        space,
+        n=len(names),
+        rows=_average(space.rows, codes, len(names)),
+        ids=names,
+        labels=None,
+        features={name: _label_means(v, codes, len(names)) for name, v in space.features.items()},
+        is_cut=True,
+    )
+
+
+def _label_means(values: NDArray[Any], codes: NDArray[Any], n_labels: int) -> NDArray[Any]:
+    known = (codes >= 0) & ~np.isnan(values)
+    counts = np.bincount(codes[known], minlength=n_labels)
+    return np.bincount(codes[known], values[known], n_labels) / np.where(counts, counts, np.nan)
+
+
+def row_blocks(layout: Layout, n_rows: int, row_bytes: int) -> list[slice]:
+    """Ranges for a shard that only moves rows."""
+    return layout.blocks(n_rows, max(1, _BLOCK_BYTES // max(row_bytes, 1)), 4 * row_bytes)
+
+
+def join_blocks(space_kind: Any, blocks: list[Prepared]) -> Prepared:
+    if space_kind == "vectors":
+        return join_vectors(blocks)
+    values = Array.concatenate(block.values for block in blocks)
+    return Prepared("distance", len(values), values)
+
+
+@step("units", version=1)
+def _take(layout: Layout, space: Prepared, rows: NDArray[Any]) -> Rounds[Prepared]:
+    if space.kind == "graph":
+        return (yield from alone(_subgraph, space, rows))
+    blocks = row_blocks(layout, len(rows), space.values.row_bytes)
+    columns = rows if space.kind == "distance" else None
+    taken = yield [Shard(take_rows, space.values, rows[block], columns) for block in blocks]
+    return join_blocks(space.kind, taken)
+
+
+def take_rows(
+    context: Context, array: Array, rows: NDArray[Any], columns: NDArray[Any] | None
+) -> Prepared:
+    """A block of vectors or, given `columns`, of a distance matrix."""
+    values, where = context.gather(array, rows)
+    if columns is None:
+        return write_vectors(context, values[where])
+    return Prepared("distance", len(rows), context.write(values[np.ix_(where, columns)]))
+
+
+def _subgraph(context: Context, space: Prepared, rows: NDArray[Any]) -> Prepared:
+    numbers = np.full(space.n, -1)
+    numbers[rows] = np.arange(len(rows))
+    edges = context.read(space.values)
+    ends = numbers[edges[:, :2].astype(np.int64)]
+    kept = np.column_stack([ends, edges[:, 2]])[(ends >= 0).all(axis=1)]
+    return Prepared("graph", len(rows), context.write(kept))
+
+
+@step("units", version=1)
+def _average(layout: Layout, space: Prepared, codes: NDArray[Any], count: int) -> Rounds[Prepared]:
+    # A shard owns whole labels, so that no partial sums of labels x width pile up.
+    order = np.argsort(codes, kind="stable").astype(np.int32)
+    starts = np.searchsorted(codes[order], np.arange(count + 1))
+    rows_a_label = -(-space.n // count)
+    shards = []
+    for labels in row_blocks(layout, count, space.values.row_bytes * max(1, rows_a_label // 4)):
+        rows = order[starts[labels.start] : starts[labels.stop]]
+        columns = codes if space.kind == "distance" else None
+        shards.append(Shard(_average_labels, space.values, rows, codes[rows], columns))
+    return join_blocks(space.kind, (yield shards))
+
+
+def _average_labels(
+    context: Context,
+    array: Array,
+    rows: NDArray[Any],
+    codes: NDArray[Any],
+    column_codes: NDArray[Any] | None,
+) -> Prepared:
+    first = codes[0]
+    sums = np.zeros((codes[-1] - first + 1, array.shape[1]))
+    for part in split(len(rows), min(context.memory // 4, _BLOCK_BYTES) // array.row_bytes):
+        values, where = context.gather(array, rows[part])
+        present, partial = sums_by_label(values[where], codes[part])
+        sums[present - first] += partial
+    if column_codes is None:
+        return write_vectors(context, unit_rows(sums))
+    sizes = np.bincount(column_codes[column_codes >= 0])
+    labels = first + np.arange(len(sums))
+    means = sums_by_label(sums.T, column_codes)[1].T / np.outer(sizes[labels], sizes)
+    means[np.arange(len(sums)), labels] = 0
+    return Prepared("distance", len(means), context.write(means))

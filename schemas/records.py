@@ -1,0 +1,131 @@
+"""The store's format: small results as JSON records, which point to large ones in Zarr arrays."""
+
+import base64
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+class Record:
+    """A frozen dataclass that the store can hold.
+
+    Fields may be scalars, sequences, text-keyed mappings, small NumPy arrays and other records.
+    Sequences come back as tuples. Nothing is ever unpickled from a store.
+    """
+
+    _types: ClassVar[dict[str, type["Record"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, eq=False)(cls)
+        if Record._types.setdefault(cls.__name__, cls).__module__ != cls.__module__:
+            raise TypeError(f"There is already a record type named {cls.__name__}.")
+
+
+class Part(Record):
+    """Consecutive rows of an `Array`: a Zarr array in the store or, if few, the values."""
+
+    n_rows: int
+    path: str | None = None
+    values: NDArray[Any] | None = None
+
+
+class Array(Record):
+    """A handle to an immutable stored array. A context reads and writes the values."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    parts: tuple[Part, ...]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * np.dtype(self.dtype).itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self.row_bytes
+
+    @classmethod
+    def concatenate(cls, arrays: Iterable["Array"]) -> Self:
+        """One array of all these arrays' rows. No values move."""
+        pieces = list(arrays)
+        parts = tuple(part for piece in pieces for part in piece.parts)
+        return cls((sum(map(len, pieces)), *pieces[0].shape[1:]), pieces[0].dtype, parts)
+
+
+class Damaged(Exception):
+    """A stored array has a missing or corrupt chunk. The step that wrote it must run again."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"the stored array {self.path} has a missing or corrupt chunk"
+
+
+def dumps(value: Any) -> bytes:
+    return json.dumps(value, default=_encode, separators=(",", ":")).encode()
+
+
+def loads(text: bytes) -> Any:
+    return json.loads(text, object_hook=_decode)
+
+
+def describe(value: Any) -> str:
+    """Canonical text for a recipe. Arrays, and objects with a `key`, stand as their hashes."""
+    return json.dumps(value, default=_summarise, sort_keys=True)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(describe(value).encode()).hexdigest()[:32]
+
+
+def stored_paths(value: Any) -> Iterator[str]:
+    """Every Zarr array that a result points to."""
+    if isinstance(value, Part):
+        if value.path is not None:
+            yield value.path
+    elif isinstance(value, Record | Mapping | list | tuple):
+        fields = vars(value) if isinstance(value, Record) else value
+        for field in fields.values() if isinstance(fields, Mapping) else fields:
+            yield from stored_paths(field)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, Record):
+        return {"$record": type(value).__name__, **vars(value)}
+    if isinstance(value, np.ndarray):
+        data = base64.b64encode(value.tobytes()).decode()
+        return {"$array": value.dtype.str, "shape": value.shape, "data": data}
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"A {type(value).__name__} cannot be part of a record.")
+
+
+def _decode(fields: dict[str, Any]) -> Any:
+    fields = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+    if "$record" in fields:
+        return Record._types[fields.pop("$record")](**fields)
+    if "$array" in fields:
+        data = bytearray(base64.b64decode(fields["data"]))
+        return np.frombuffer(data, fields["$array"]).reshape(fields["shape"])
+    return fields
+
+
+def _summarise(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        content = hashlib.sha256(np.ascontiguousarray(value).view(np.uint8).data).hexdigest()
+        return f"{value.dtype.str}{value.shape}{content[:32]}"
+    if isinstance(value, slice):
+        return [value.start, value.stop]
+    return value.key if hasattr(value, "key") else _encode(value)

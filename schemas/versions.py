@@ -1,0 +1,14 @@
+"""The versions of what users keep on disk."""
+
+from embedgeom.schemas.errors import InputError
+
+STORE_FORMAT = 1
+RUN_FORMAT = 1
+
+
+def refuse_newer(what: str, found: int, supported: int) -> None:
+    if found > supported:
+        raise InputError(
+            f"{what} has format version {found}, and this embedgeom reads up to version "
+            f"{supported}. Upgrade embedgeom."
+        )
