@@ -1,0 +1,16 @@
+"""Where torch runs."""
+
+import torch
+
+from embedgeom.schemas.errors import InputError
+
+
+def torch_device(device: str) -> torch.device:
+    """The device for `auto`, `cpu` or `gpu`."""
+    if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise InputError("torch finds no GPU. Install its CUDA build, or use the CPU.")
+    # Convolutions would otherwise round to 10 bits, and a GPU's vectors differ from a CPU's.
+    torch.backends.cudnn.allow_tf32 = False
+    return torch.device("cuda")

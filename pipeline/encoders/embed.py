@@ -1,0 +1,190 @@
+"""Embedding a folder or a manifest: only what is not stored yet, in tasks on an executor."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from dask.system import CPU_COUNT
+
+from embedgeom.encoders import worker
+from embedgeom.encoders.assembly import assemble, current_provenance, digest
+from embedgeom.encoders.corpus import Content, Item, read_corpus
+from embedgeom.encoders.encoder import Encoder, listed
+from embedgeom.encoders.parts import Parts
+from embedgeom.encoders.registry import SELECTION_OPTIONS, find_encoder
+from embedgeom.encoders.selection import select
+from embedgeom.schemas.encoding import Encoding
+from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.space import Tag
+
+T = TypeVar("T")
+
+FILES_HASHED_A_TASK = 1024
+BATCHES_A_TASK = 4
+"""What a kill can lose, for each thread."""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    item: str
+    where: str
+    """The file, or the manifest's line."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """With a list of revisions, an item counts once for each."""
+
+    spaces: tuple[str, ...]
+    """The SPACE.zarr of each entry of `expand`, in that order."""
+    skipped: tuple[Skipped, ...]
+    n_embedded: int
+    n_reused: int
+
+
+def expand(encoding: Encoding) -> list[tuple[str, dict[str, Tag]]]:
+    """The name's suffix and the tags of each space: `[("", {})]` unless an option is a list."""
+    spaces: list[tuple[str, dict[str, Tag]]] = [("", {})]
+    for option, prefix in (("revision", "-"), ("layer", "-layer")):
+        if isinstance(values := getattr(encoding, option), tuple):
+            spaces = [
+                (f"{suffix}{prefix}{quote(str(value), safe='')}", {**tags, option: value})
+                for suffix, tags in spaces
+                for value in values
+            ]
+    return spaces
+
+
+def embed(
+    source: str,
+    encoding: Encoding,
+    to: str,
+    *,
+    executor: Executor | None = None,
+    device: str = "auto",
+    seed: int = 0,
+    label: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Embedded:
+    """Bring the space at `to` up to date with the folder or manifest at `source`.
+
+    Each task uses one core, so `executor` should run one a core, as the default does.
+    `progress` gets the numbers of items done and to do, afresh for each revision.
+    """
+    # A study's space is an Encoding too, and may hold things that should not go to workers.
+    encoding = Encoding(**{name: getattr(encoding, name) for name in Encoding.model_fields})
+    kind = find_encoder(encoding)
+    corpus = read_corpus(source, (encoding.media,) if encoding.media else kind.takes, label)
+    items = select(corpus, encoding, seed)
+    encoders = [
+        kind(encoding.model_copy(update={"revision": revision}), corpus.media)
+        for revision in listed(encoding.revision)
+    ]
+    urls = [_with_suffix(to, suffix) for suffix, _ in expand(encoding)]
+    for url in urls:
+        current_provenance(url, "embed")  # Refuse before the work, rather than after it.
+
+    n_embedded = n_reused = 0
+    with ExitStack() as stack:
+        stack.callback(worker.release_model)
+        pool = executor or stack.enter_context(ThreadPoolExecutor(CPU_COUNT))
+        readable, skipped = _fingerprint(pool, items)
+        layers = listed(encoding.layer)
+        for encoder, own_urls in zip(encoders, _chunks(urls, len(layers)), strict=True):
+            recipes = _recipes(encoder)
+            outputs = [Parts(url, digest(r)) for url, r in zip(own_urls, recipes, strict=True)]
+            work = worker.Work(digest([recipes, device]), encoder, device, outputs)
+            pending = _pending(readable, outputs)
+            reasons = _compute(pool, work, pending, progress or (lambda done, total: None))
+
+            skipped |= {item: reasons[f.hash] for item, f in readable.items() if f.hash in reasons}
+            kept = [(item, f.hash) for item, f in readable.items() if f.hash not in reasons]
+            if not kept:
+                raise InputError(
+                    f"None of the {len(items):,} items of {corpus.origin} can be embedded. "
+                    f"The first is {items[0].content}: {skipped[items[0]]}."
+                )
+            where = {"source": corpus.origin, "folder": corpus.folder}
+            for url, parts, recipe in zip(own_urls, outputs, recipes, strict=True):
+                assemble(url, parts, corpus, kept, {"command": "embed", **where, **recipe})
+            computed = sum(content_hash in pending for _, content_hash in kept)
+            n_embedded, n_reused = n_embedded + computed, n_reused + len(kept) - computed
+
+    named = (Skipped(i.id, str(i.content), skipped[i]) for i in items if i in skipped)
+    return Embedded(tuple(urls), tuple(named), n_embedded, n_reused)
+
+
+def _with_suffix(url: str, suffix: str) -> str:
+    url = url.rstrip("/")
+    stem = url.removesuffix(".zarr")
+    return stem + suffix + url[len(stem) :]
+
+
+def _recipes(encoder: Encoder) -> list[dict[str, Any]]:
+    """For each layer, all that decides an item's vector besides its content."""
+    encoding = encoder.encoding
+    ignored = {*SELECTION_OPTIONS, "batch_size", "trust_remote_code", "media", "revision", "layer"}
+    settings = encoding.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
+    if encoding.preprocess is not None:  # An encoder's own defaults fill in what is not set.
+        settings["preprocess"] = encoding.preprocess.model_dump(mode="json", exclude_unset=True)
+    recipe = settings | {"media": encoder.media, "version": encoder.version} | encoder.weights()
+    return [recipe | {"layer": layer} for layer in listed(encoding.layer)]
+
+
+def _fingerprint(
+    pool: Executor, items: Sequence[Item]
+) -> tuple[dict[Item, worker.Fingerprint], dict[Item, str]]:
+    """The fingerprints of the items that can be read, and why the others cannot."""
+    tasks = _tasks([item.content for item in items], FILES_HASHED_A_TASK)
+    results = dict(zip(items, chain(*pool.map(worker.fingerprint, tasks)), strict=True))
+    return (
+        {item: result for item, result in results.items() if not isinstance(result, str)},
+        {item: result for item, result in results.items() if isinstance(result, str)},
+    )
+
+
+def _pending(
+    readable: dict[Item, worker.Fingerprint], outputs: Sequence[Parts]
+) -> dict[str, Content]:
+    """Content that some layer lacks. Largest first, so that a batch needs little padding."""
+    stored = set.intersection(*(set(chain(*parts.index().values())) for parts in outputs))
+    by_size = sorted(readable.items(), key=lambda pair: -pair[1].size)
+    return {found.hash: item.content for item, found in by_size if found.hash not in stored}
+
+
+def _compute(
+    pool: Executor,
+    work: worker.Work,
+    pending: dict[str, Content],
+    progress: Callable[[int, int], None],
+) -> dict[str, str]:
+    """Have workers embed and store what is pending. Returns why any hashes were skipped."""
+    tasks = _tasks(list(pending.items()), BATCHES_A_TASK * work.encoder.encoding.batch_size)
+    sizes = {pool.submit(worker.embed_part, work, task): len(task) for task in tasks}
+    reasons: dict[str, str] = {}
+    done = 0
+    try:
+        progress(done, len(pending))
+        for future in as_completed(sizes):
+            reasons |= future.result()
+            done += sizes[future]
+            progress(done, len(pending))
+    finally:
+        for future in sizes:
+            future.cancel()
+    return reasons
+
+
+def _tasks(values: Sequence[T], most: int) -> list[Sequence[T]]:
+    """At most `most` values a task, and fewer where that would leave cores idle."""
+    return list(_chunks(values, min(most, math.ceil(len(values) / (4 * CPU_COUNT)) or 1)))
+
+
+def _chunks(values: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (values[start : start + size] for start in range(0, len(values), size))

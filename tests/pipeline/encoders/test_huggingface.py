@@ -1,0 +1,227 @@
+"""Architectures and options, on tiny random models."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import soundfile
+from PIL import Image
+
+from embedgeom.encoders.embed import embed
+from embedgeom.schemas.encoding import Encoding
+from embedgeom.schemas.errors import InputError
+from support.encoders import Space, embedded, needs
+
+torch = needs("torch")
+hf = needs("transformers")
+tokenizers = needs("tokenizers")
+
+pytestmark = pytest.mark.usefixtures("full_batches")
+
+TINY = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+VISION = {**TINY, "intermediate_size": 32, "image_size": 16, "patch_size": 8}
+SPEECH = {**TINY, "intermediate_size": 32, "conv_dim": (8,) * 7, "num_conv_pos_embedding_groups": 2}
+LARGE_STYLE = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
+WORDS = ["end", "a", "b", "c"]
+TEXTS = ["a b c a b", "c", "b a"]
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Saves a model with its processors, as a checkpoint."""
+
+    def write(model, *processors):
+        for each in (model, *processors):
+            each.save_pretrained(tmp_path / "model")
+        model.eval().requires_grad_(False)
+        return str(tmp_path / "model")
+
+    torch.manual_seed(0)
+    return write
+
+
+@pytest.fixture
+def texts(tmp_path):
+    (tmp_path / "texts").mkdir()
+    for number, text in enumerate(TEXTS):
+        (tmp_path / "texts" / f"{number}.txt").write_text(text)
+    return tmp_path / "texts"
+
+
+def image_processor():
+    return hf.ViTImageProcessorPil(size={"height": 16, "width": 16})
+
+
+def word_tokenizer(**settings):
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: n for n, w in enumerate(WORDS)}))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    return hf.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="end", **settings)
+
+
+def images_alone(folder):
+    files = sorted(folder.rglob("*.png"), key=str)
+    return [image_processor()(Image.open(file), return_tensors="pt") for file in files]
+
+
+def sounds_alone(folder, processor):
+    sounds = [soundfile.read(file, dtype="float32")[0] for file in sorted(folder.glob("?.wav"))]
+    return [processor(sound, sampling_rate=16_000, return_tensors="pt") for sound in sounds]
+
+
+def texts_alone():
+    return [torch.tensor([[WORDS.index(word) for word in text.split()]]) for text in TEXTS]
+
+
+def assert_same(space, expected):
+    np.testing.assert_allclose(space.vectors, torch.cat(expected), atol=2e-5)
+
+
+def test_clip_projects_images_and_texts(save, photos, texts, to):
+    text = {**TINY, "vocab_size": 4, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+    model = hf.CLIPModel(hf.CLIPConfig(vision_config=VISION, text_config=text, projection_dim=6))
+    options = {"encoder": "clip", "checkpoint": save(model, image_processor(), word_tokenizer())}
+    images = [model.get_image_features(**each).pooler_output for each in images_alone(photos)]
+    assert_same(embedded(photos, to, **options), images)
+    sentences = [model.get_text_features(each).pooler_output for each in texts_alone()]
+    assert_same(embedded(texts, to, **options), sentences)
+
+
+@pytest.mark.parametrize("style", [{}, LARGE_STYLE], ids=["group norm", "layer norm"])
+@pytest.mark.parametrize("encoder", ["wavlm", "hubert", "wav2vec2"])
+def test_a_recordings_vector_does_not_depend_on_its_batch(save, noises, to, encoder, style):
+    model = hf.AutoModel.from_config(hf.AutoConfig.for_model(encoder, **SPEECH, **style))
+    processor = hf.Wav2Vec2FeatureExtractor(return_attention_mask=bool(style))
+    soundfile.write(noises / "click.wav", np.ones(399) / 2, 16_000)
+    result = embed(str(noises), Encoding(encoder=encoder, checkpoint=save(model, processor)), to)
+    alone = [model(**each).last_hidden_state.mean(1) for each in sounds_alone(noises, processor)]
+    assert_same(Space.at(to), alone)
+    assert [each.item for each in result.skipped] == ["click.wav"]
+
+
+def test_whisper_pools_its_encoder_over_the_sound_alone(save, noises, to):
+    sizes = {"layers": 1, "attention_heads": 1, "ffn_dim": 8}
+    halves = {f"{half}_{name}": n for half in ("encoder", "decoder") for name, n in sizes.items()}
+    model = hf.WhisperModel(hf.WhisperConfig(d_model=8, **halves))
+    processor = hf.WhisperFeatureExtractor()
+    space = embedded(noises, to, encoder=f"hf:{save(model, processor)}")
+    states = [model.encoder(**each).last_hidden_state for each in sounds_alone(noises, processor)]
+    frames = [10, 29, 2, 29, 18]
+    assert_same(space, [each[:, :n].mean(1) for each, n in zip(states, frames, strict=True)])
+
+
+@pytest.mark.parametrize(
+    ("pooling", "pool"),
+    [
+        ("mean", lambda states: states.mean(1)),
+        ("max", lambda states: states.amax(1)),
+        ("cls", lambda states: states[:, 0]),
+        ("last", lambda states: states[:, -1]),
+    ],
+)
+def test_pooling_ignores_padding(save, texts, to, pooling, pool):
+    model = hf.GPT2Model(hf.GPT2Config(**TINY, vocab_size=4, bos_token_id=0, eos_token_id=0))
+    checkpoint = save(model, word_tokenizer(padding_side="left"))
+    space = embedded(texts, to, encoder=f"hf:{checkpoint}", pooling=pooling)
+    assert_same(space, [pool(model(each).last_hidden_state) for each in texts_alone()])
+
+
+def test_all_layers_come_from_one_pass(save, photos, to, monkeypatch):
+    model = hf.Dinov2Model(hf.Dinov2Config(**VISION))
+    encoding = Encoding(encoder="dinov2", checkpoint=save(model, image_processor()), layer=[0, -1])
+    states = [model(**x, output_hidden_states=True).hidden_states for x in images_alone(photos)]
+    sizes, forward = [], hf.Dinov2Model.forward
+
+    def counted(self, pixel_values, **options):
+        sizes.append(len(pixel_values))
+        return forward(self, pixel_values, **options)
+
+    monkeypatch.setattr(hf.Dinov2Model, "forward", counted)
+    spaces = embed(str(photos), encoding, to).spaces
+    assert sizes == [1, 12]  # The first is the trial on loading.
+    assert [url.rpartition("/")[2] for url in spaces] == ["space-layer0.zarr", "space-layer-1.zarr"]
+    for url, layer in zip(spaces, encoding.layer, strict=True):
+        assert_same(Space.at(url), [each[layer].mean(1) for each in states])
+
+
+def test_threads_share_one_model(save, photos, to, monkeypatch):
+    monkeypatch.undo()  # Back to many small tasks.
+    model = hf.Dinov2Model(hf.Dinov2Config(**VISION))
+    encoding = Encoding(encoder=f"hf:{save(model, image_processor())}", layer=1, batch_size=1)
+    with ThreadPoolExecutor(6) as executor:
+        embed(str(photos), encoding, to, executor=executor)
+    states = [model(**x, output_hidden_states=True).hidden_states for x in images_alone(photos)]
+    assert_same(Space.at(to), [each[1].mean(1) for each in states])
+
+
+def test_a_convolutional_layer_is_pooled_over_its_positions(save, photos, to):
+    model = hf.ResNetModel(hf.ResNetConfig(embedding_size=4, hidden_sizes=[8, 16], depths=[1, 1]))
+    space = embedded(photos, to, encoder=f"hf:{save(model, image_processor())}", layer=1)
+    states = [model(**x, output_hidden_states=True).hidden_states for x in images_alone(photos)]
+    assert_same(space, [each[1].mean(dim=(2, 3)) for each in states])
+
+
+def test_an_untrained_pooler_is_never_used(save, photos, to):
+    model = hf.ViTForImageClassification(hf.ViTConfig(**VISION))
+    encoder = f"hf:{save(model, image_processor())}"
+    alone = [model.vit(**each).last_hidden_state.mean(1) for each in images_alone(photos)]
+    assert_same(embedded(photos, to, encoder=encoder), alone)
+    with pytest.raises(InputError, match="no trained pooled output"):
+        embedded(photos, to, encoder=encoder, pooling="model")
+
+
+def test_revisions_are_followed_to_their_commits(save, photos, tmp_path, to, monkeypatch):
+    repository = tmp_path / "hub" / "models--lab--net"
+    (repository / "refs").mkdir(parents=True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(repository.parent))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+    def publish(branch, commit):
+        model = hf.Dinov2Model(hf.Dinov2Config(**VISION))
+        shutil.move(save(model, image_processor()), repository / "snapshots" / commit)
+        (repository / "refs" / branch).write_text(commit)
+        return [model(**each).pooler_output for each in images_alone(photos)]
+
+    encoding = Encoding(encoder="hf:lab/net", revision=["early", "main"])
+    early = publish("early", "a" * 40)
+    for commit, n_embedded in [("b" * 40, 24), ("c" * 40, 12)]:
+        latest = publish("main", commit)
+        result = embed(str(photos), encoding, to)
+        assert result.n_embedded == n_embedded
+        assert_same(Space.at(result.spaces[0]), early)
+        assert_same(Space.at(result.spaces[1]), latest)
+        assert Space.at(result.spaces[1]).provenance["revision"] == commit
+    with pytest.raises(InputError, match=r"lab/net \(revision late\) is neither"):
+        embedded(photos, to, encoder="hf:lab/net", revision="late")
+
+
+def test_remote_code_is_not_run_by_default(tmp_path, photos, to):
+    folder, mark = tmp_path / "custom", tmp_path / "ran"
+    folder.mkdir()
+    classes = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
+    (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
+    (folder / "own.py").write_text(f"open({str(mark)!r}, 'w').close()")
+    with pytest.raises(InputError, match="trust_remote_code"):
+        embedded(photos, to, encoder=f"hf:{folder}")
+    assert not mark.exists()
+
+
+def test_mistakes(save, photos, noises, texts, tmp_path, to):
+    encoder = f"hf:{save(hf.Dinov2Model(hf.Dinov2Config(**VISION)), image_processor())}"
+    for source, options, message in [
+        (photos, {"layer": [1, 3]}, "no layer 3. Choose from 0 to 2"),
+        (photos, {"layer": 1, "pooling": "model"}, "so it has no `layer`"),
+        (photos, {"revision": "main"}, "has no revisions"),
+        (noises, {}, "takes no audio"),
+        (texts, {}, "takes no text"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            embedded(source, to, encoder=encoder, **options)
+
+    hf.Dinov2Config(**VISION | {"num_hidden_layers": 3}).save_pretrained(tmp_path / "model")
+    with pytest.raises(InputError, match="its vectors would be random"):
+        embedded(photos, to, encoder=encoder)
+    (tmp_path / "model" / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(InputError, match="cannot be loaded"):
+        embedded(photos, to, encoder=encoder)

@@ -1,0 +1,75 @@
+"""Downloaded models on real files, against the model called directly on one item at a time."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+from PIL import Image
+from scipy.signal import resample_poly
+
+from support.encoders import downloadable, embedded, needs
+
+torch = needs("torch")
+transformers = needs("transformers")
+
+pytestmark = pytest.mark.usefixtures("full_batches")
+
+TEXTS = ["A cat sleeps.", "Yes", "Zoë, who was late, ran for the last train home.", "word " * 600]
+
+
+@pytest.fixture(autouse=True)
+def _no_gradients():
+    with torch.no_grad():
+        yield
+
+
+def some_files(folder, step, tmp_path):
+    """A manifest of every `step`-th file of a data set, and those files in order of id."""
+    table = pd.read_csv(folder / "labels.csv")[::step].sort_values("item")
+    table["path"] = [folder / path for path in table.path]
+    table.to_csv(tmp_path / "some.csv", index=False)
+    return tmp_path / "some.csv", list(table.path)
+
+
+def assert_same(space, expected):
+    np.testing.assert_allclose(space.vectors, torch.cat(expected), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "name", "method"),
+    [
+        ("hf:facebook/dinov2-small", "facebook/dinov2-small", "forward"),
+        ("siglip", "google/siglip-base-patch16-224", "get_image_features"),
+    ],
+)
+def test_faces(data, tmp_path, to, encoder, name, method):
+    model = transformers.AutoModel.from_pretrained(downloadable(name))
+    processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
+    manifest, files = some_files(data / "orl_faces", 150, tmp_path)
+    inputs = [processor(Image.open(file).convert("RGB"), return_tensors="pt") for file in files]
+    space = embedded(manifest, to, encoder=encoder)
+    assert_same(space, [getattr(model, method)(**each).pooler_output for each in inputs])
+    assert len(space.provenance["revision"]) == 40
+    assert space.provenance["preprocessing"]["image_mean"] == list(processor.image_mean)
+
+
+def test_voices(data, tmp_path, to):
+    name = downloadable("facebook/wav2vec2-base-960h")
+    model = transformers.AutoModel.from_pretrained(name)
+    processor = transformers.AutoFeatureExtractor.from_pretrained(name)
+    manifest, files = some_files(data / "fsdd", 70, tmp_path)
+    sounds = [resample_poly(soundfile.read(file, dtype="float32")[0], 2, 1) for file in files]
+    inputs = [processor(sound, sampling_rate=16_000, return_tensors="pt") for sound in sounds]
+    space = embedded(manifest, to, encoder="wav2vec2", checkpoint=name)
+    assert_same(space, [model(**each).last_hidden_state.mean(dim=1) for each in inputs])
+
+
+def test_sentences(tmp_path, to):
+    name = downloadable("sentence-transformers/all-MiniLM-L6-v2")
+    model = transformers.AutoModel.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    pd.DataFrame({"text": TEXTS, "label": list("abab")}).to_csv(tmp_path / "t.csv", index=False)
+    inputs = [tokenizer(text, truncation=True, return_tensors="pt") for text in TEXTS]
+    space = embedded(tmp_path / "t.csv", to, encoder=f"hf:{name}")
+    assert_same(space, [model(**each).last_hidden_state.mean(dim=1) for each in inputs])
+    assert (space.ids, space.labels) == (list("0123"), list("abab"))
