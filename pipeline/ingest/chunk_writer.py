@@ -6,7 +6,7 @@ Zarr's codec pipeline makes, and lets the array's shape be committed after its c
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -16,8 +16,8 @@ import zarr
 from numpy.typing import NDArray
 from zarr.codecs import Crc32cCodec
 
+from embedgeom.ingest import source
 from embedgeom.ingest.paths import locate, write_whole
-from embedgeom.ingest.source import BLOCK_VALUES, hash_block
 
 _WRITERS = min(4, os.cpu_count() or 1)
 
@@ -29,7 +29,7 @@ class Chunk(NamedTuple):
 
 
 def block_rows(width: int) -> int:
-    return max(1, BLOCK_VALUES // width)
+    return max(1, source.BLOCK_VALUES // width)
 
 
 def write_chunks(url: str, blocks: Iterable[NDArray[Any]], first: int = 0) -> list[Chunk]:
@@ -61,12 +61,19 @@ def commit_array(
     write_whole(f"{url}/zarr.json", files["zarr.json"].to_bytes())
 
 
-def stored_checksums(url: str, n_chunks: int) -> list[str | None]:
-    """The last four bytes of each chunk; None for one that cannot be read."""
+def are_unchanged(url: str, chunks: Sequence[Chunk]) -> bool:
+    """Whether each chunk still ends in its checksum, and none was touched after the commit."""
     filesystem, path = locate(url)
-    paths = [_chunk_path(path, index) for index in range(n_chunks)]
-    tails = filesystem.cat_ranges(paths, [-4] * n_chunks, [None] * n_chunks, on_error="return")
-    return [tail.hex() if isinstance(tail, bytes) else None for tail in tails]
+    paths = [_chunk_path(path, index) for index in range(len(chunks))]
+    modified = {
+        name: info.get("mtime") or info.get("LastModified") or info.get("created") or 0
+        for name, info in filesystem.find(path, detail=True).items()
+    }
+    committed = modified[f"{path}/zarr.json"]
+    if any(name not in modified or modified[name] > committed for name in paths):
+        return False
+    tails = filesystem.cat_ranges(paths, [-4] * len(paths), [None] * len(paths))
+    return bool(tails == [bytes.fromhex(chunk.checksum) for chunk in chunks])
 
 
 def _chunk_path(url: str, index: int) -> str:
@@ -79,7 +86,7 @@ def _write_chunk(url: str, index: int, block: NDArray[Any]) -> Chunk:
     values = padded.astype(block.dtype.newbyteorder("<"), copy=False).reshape(-1).view(np.uint8)
     checksum = google_crc32c.value(values).to_bytes(4, "little")
     write_whole(_chunk_path(url, index), values.data, checksum)
-    return Chunk(len(block), hash_block(block), checksum.hex())
+    return Chunk(len(block), source.hash_block(block), checksum.hex())
 
 
 def _regrouped(blocks: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:

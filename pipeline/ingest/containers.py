@@ -1,6 +1,6 @@
 """Files that hold several named arrays: finding the numbers, and the ids and labels beside them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -47,6 +47,32 @@ def chosen_name(arrays: Mapping[str, Sliceable], request: Request) -> str:
     if candidates:
         raise InputError(f'{request.origin} holds several arrays: {found}. Set key = "NAME".')
     raise InputError(f"{request.origin} holds no array of numbers, only: {found}. {SAVE_AGAIN}")
+
+
+def flattened(value: Any, name: str = "") -> dict[str, Any]:
+    """The arrays within nested dictionaries and lists, named by their paths."""
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        value = value.tolist()
+    value = vars(value) if hasattr(value, "_fieldnames") else value  # A MATLAB struct.
+    if isinstance(value, list | tuple):
+        if all(isinstance(cell, str | int | float) for cell in value):
+            return {name: np.array(value)}
+        if name.lower() in (*ID_NAMES, *LABEL_NAMES) or _are_vectors(value):
+            return {name: np.stack([to_numpy(cell) for cell in value])}
+        value = dict(enumerate(value))
+    if not isinstance(value, Mapping):
+        return {name: value} if getattr(value, "shape", ()) else {}
+    return {
+        path: array
+        for key, inner in value.items()
+        if key != "_fieldnames"
+        for path, array in flattened(inner, f"{name}/{key}" if name else str(key)).items()
+    }
+
+
+def _are_vectors(values: Sequence[Any]) -> bool:
+    shapes = {tuple(getattr(value, "shape", ())) for value in values}
+    return len(values) > 2 and len(shapes) == 1 and sum(size > 1 for size in shapes.pop()) == 1
 
 
 def with_columns(array: Array, columns: Mapping[str, Any]) -> Array:

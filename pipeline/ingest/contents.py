@@ -34,6 +34,10 @@ class Request:
     def wants_vectors(self) -> bool:
         return self.kind in (None, "vectors")
 
+    @property
+    def wants_graph(self) -> bool:
+        return self.kind in (None, "graph")
+
 
 @dataclass(frozen=True, eq=False)
 class Array:

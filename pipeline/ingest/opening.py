@@ -64,15 +64,17 @@ def _vectors(contents: Array | Table, request: Request, spec: SpaceSpec) -> Sour
 
 
 def _distances(contents: Array | Table, request: Request, spec: SpaceSpec) -> Source:
-    from embedgeom.ingest import distances, matrices, triplets
+    from embedgeom.ingest.distances import to_distances
+    from embedgeom.ingest.matrices import matrix_of
+    from embedgeom.ingest.triplets import similarities, triplets_of
 
     if spec.kind == "triplets":
-        matrix = triplets.similarities(triplets.triplets_of(contents, request), request.origin)
+        matrix = similarities(triplets_of(contents, request), request.origin)
     else:
-        matrix = matrices.matrix_of(contents, request)
+        matrix = matrix_of(contents, request)
     n_items = len(matrix.values)
     items = _items(matrix.about, n_items, request.origin, spec, matrix.ordered)
-    values = distances.to_distances(matrix.values, items.ids, request.origin, spec)
+    values = to_distances(matrix.values, items.ids, request.origin, spec)
     return Source("distance", request.origin, n_items, ArrayRows(values), items)
 
 

@@ -24,9 +24,9 @@ from embedgeom.ingest import stored_items
 from embedgeom.ingest.arrays import SlicedRows, is_real, to_numpy
 from embedgeom.ingest.chunk_writer import (
     Chunk,
+    are_unchanged,
     block_rows,
     commit_array,
-    stored_checksums,
     write_chunks,
 )
 from embedgeom.ingest.contents import Array
@@ -73,9 +73,8 @@ def read_space(url: Location) -> StoredSpace:
         array: Any = open_strict(folder)
         record = array.attrs[MARK]
         chunks = [Chunk(*chunk) for chunk in record["chunks"]]
-        unchanged = record["layout"] == _layout(array.shape, array.dtype) and stored_checksums(
-            folder, len(chunks)
-        ) == [chunk.checksum for chunk in chunks]
+        same_layout = record["layout"] == _layout(array.shape, array.dtype)
+        unchanged = same_layout and are_unchanged(folder, chunks)
     items = Items() if record["items"] is None else stored_items.read(f"{folder}/{record['items']}")
     rows = SlicedRows(array, array.shape, shown(url))
     return StoredSpace(
