@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from embedgeom.encoders.heads import HEADS, WIDTH
+from embedgeom.schemas.errors import InputError
 
 EVALUATION_BATCH = 4096
 
@@ -35,20 +36,17 @@ class Bridge(nn.Module):
 
     def __init__(self, features: NDArray[Any]) -> None:
         super().__init__()
-        # One learning rate suits any features once they are centred and of unit mean length.
+        # One learning rate suits any features once they are centred and about unit length.
         self.centre = features.mean(axis=0, dtype=np.float64)
         self.scale = math.sqrt(features.var(axis=0, dtype=np.float64).sum()) or 1.0
-        self.register_buffer("features", self._standardised(features), persistent=False)
-        self.linear = nn.Linear(features.shape[1], WIDTH, bias=False)
+        self.register_buffer("features", self.standardised(features), persistent=False)
+        self.linear = nn.Linear(features.shape[1], WIDTH)
+        nn.init.zeros_(self.linear.bias)
 
     def forward(self, items: torch.Tensor) -> Any:
         return self.linear(self.features[items])
 
-    @torch.no_grad()
-    def project(self, features: NDArray[Any]) -> NDArray[np.float32]:
-        return np.asarray(self.linear(self._standardised(features)))
-
-    def _standardised(self, features: NDArray[Any]) -> torch.Tensor:
+    def standardised(self, features: NDArray[Any]) -> torch.Tensor:
         return torch.from_numpy((features - self.centre) / self.scale).float()
 
 
@@ -62,7 +60,7 @@ class Aligner(nn.Module):
             torch.manual_seed(seed)
             self.head = HEADS[head]()
             self.vectors = nn.Embedding(n_items, WIDTH) if features is None else Bridge(features)
-            (weights,) = self.vectors.parameters()
+            weights = next(self.vectors.parameters())
             nn.init.normal_(weights, std=self.head.initial_scale)
 
     def fit(
@@ -92,12 +90,23 @@ class Aligner(nn.Module):
                 best_epoch, best_loss, best_weights = epoch, loss, copy.deepcopy(self.state_dict())
             elif epoch - best_epoch >= schedule.patience:
                 break
+        if not best_epoch:
+            raise InputError("Training diverged in its first epoch. Lower the learning rate.")
         self.load_state_dict(best_weights)
         return best_epoch
 
     def accuracy(self, test: NDArray[np.int64]) -> float:
         trials, odd = self._shuffled(test)
         return (self._logits(trials).argmax(dim=1) == odd).double().mean().item()
+
+    @torch.no_grad()
+    def project(self, features: NDArray[Any]) -> NDArray[np.float32]:
+        assert isinstance(self.vectors, Bridge)
+        return np.asarray(self.vectors.linear(self.vectors.standardised(features)).numpy())
+
+    def free_vectors(self) -> NDArray[np.float32]:
+        assert isinstance(self.vectors, nn.Embedding)
+        return self.vectors.weight.detach().numpy()
 
     @torch.no_grad()
     def _logits(self, trials: torch.Tensor) -> torch.Tensor:
