@@ -36,6 +36,9 @@ class Skipped:
     """The file, or the manifest's line."""
     reason: str
 
+    def __str__(self) -> str:
+        return f"Skipped {self.where}: {self.reason}."
+
 
 @dataclass(frozen=True)
 class Embedded:

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.spatial.distance import pdist, squareform
 
+import embedgeom
 from embedgeom.encoders.align import align
 from embedgeom.encoders.trials import cosine_accuracy, noise_ceiling, split
 from embedgeom.schemas.errors import InputError
@@ -27,23 +27,27 @@ def few_trials(simulated, tmp_path):
     return str(tmp_path / "few.csv")
 
 
-def human_rsa(data, vectors, ids):
-    human = pd.read_csv(data / "facesim3d" / "similarity_2d.csv", index_col="item").loc[ids, ids]
-    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    return np.corrcoef(pdist(units), squareform(1 - human.to_numpy()))[0, 1]
+def against_humans(data, **spaces):
+    """Each space's row of `pairs` with the human matrix."""
+    matrix = str(data / "facesim3d" / "similarity_2d.csv")
+    human = {"name": "human", "source": matrix, "kind": "similarity"}
+    others = [{"name": name, "source": source} for name, source in spaces.items()]
+    study = embedgeom.Study(
+        space=[human, *others], jobs=["rsa", "heat"], pairs={"against": "human"}
+    )
+    return embedgeom.run(study).table("pairs").set_index("space_b")
 
 
 def test_the_aligned_space_is_closer_to_the_human_one(data, simulated, to):
     triplets, features = simulated
     report = align(triplets, to, space=features, max_epochs=6)
     assert report.accuracy > report.unaligned_accuracy + 0.1
-    assert (report.n_train + report.n_validation + report.n_test, report.converged) == (
-        20_000,
-        False,
-    )
-    frozen, aligned = pd.read_csv(features, index_col="item"), Space.at(to)
-    assert human_rsa(data, frozen.to_numpy(), frozen.index) < 0.2
-    assert human_rsa(data, aligned.vectors, aligned.ids) > 0.75
+    assert report.n_train + report.n_validation + report.n_test == 20_000
+    assert not report.converged
+    pairs = against_humans(data, frozen=features, aligned=to)
+    for measure in ("rsa_direct", "rsa_geodesic", "rsa_curvature"):
+        assert pairs[measure]["aligned"] > pairs[measure]["frozen"] + 0.5
+    assert pairs.heat["aligned"] < 0.7 * pairs.heat["frozen"]
 
 
 def test_the_convolutional_head_learns_but_not_the_odd_ones_place(simulated, to):
@@ -59,7 +63,7 @@ def test_without_a_space_each_item_learns_a_vector(data, simulated, to):
     report = align(simulated[0], to, items=str(data / "facesim3d" / "labels.csv"), patience=2)
     assert (report.unaligned_accuracy, report.converged) == (None, True)
     space = Space.at(to)
-    assert human_rsa(data, space.vectors, space.ids) > 0.75
+    assert against_humans(data, free=to).rsa_direct["free"] > 0.75
     assert space.labels == labels[space.ids].tolist()
 
 

@@ -122,7 +122,7 @@ def test_unreadable_files_are_named_and_the_rest_kept(photos, to):
     (photos / "cy" / "gone.png").symlink_to(photos / "nowhere.png")
     skipped = embed(str(photos), PIXELS, to).skipped
     assert [each.item for each in skipped] == ["ann/cut.png", "bob/empty.jpg", "cy/gone.png"]
-    assert skipped[0].where == str(photos / "ann" / "cut.png")
+    assert str(skipped[1]) == f"Skipped {photos}/bob/empty.jpg: not an image in a known format."
     assert "truncated" in skipped[0].reason
     assert len(Space.at(to).ids) == 12
 

@@ -7,6 +7,7 @@ import soundfile
 from PIL import Image
 from scipy.signal import resample_poly
 
+import embedgeom
 from support.encoders import downloadable, embedded, needs
 
 torch = needs("torch")
@@ -27,8 +28,8 @@ def some_files(folder, step, tmp_path):
     """A manifest of every `step`-th file of a data set, and those files in order of id."""
     table = pd.read_csv(folder / "labels.csv")[::step].sort_values("item")
     table["path"] = [folder / path for path in table.path]
-    table.to_csv(tmp_path / "some.csv", index=False)
-    return tmp_path / "some.csv", list(table.path)
+    table.to_csv(tmp_path / f"{folder.name}.csv", index=False)
+    return tmp_path / f"{folder.name}.csv", list(table.path)
 
 
 def assert_same(space, expected):
@@ -73,3 +74,31 @@ def test_sentences(tmp_path, to):
     space = embedded(tmp_path / "t.csv", to, encoder=f"hf:{name}")
     assert_same(space, [model(**each).last_hidden_state.mean(dim=1) for each in inputs])
     assert (space.ids, space.labels) == (list("0123"), list("abab"))
+
+
+STUDY = """
+jobs = ["cka"]
+space = [
+    {{ name = "dino", dataset = "faces", source = "orl_faces.csv", encoder = "hf:{}" }},
+    {{ name = "siglip", dataset = "faces", source = "orl_faces.csv", encoder = "hf:{}" }},
+    {{ name = "w2v", dataset = "voices", source = "fsdd.csv", encoder = "hf:{}", layer = [2, 12] }},
+    {{ name = "mini", dataset = "texts", source = "texts.csv", encoder = "hf:{}", layer = [0, 6] }},
+]
+"""
+
+
+def test_a_study_embeds_and_compares_in_one_call(data, tmp_path):
+    models = [
+        "facebook/dinov2-small",
+        "google/siglip-base-patch16-224",
+        "facebook/wav2vec2-base-960h",
+        "sentence-transformers/all-MiniLM-L6-v2",
+    ]
+    some_files(data / "orl_faces", 80, tmp_path)
+    some_files(data / "fsdd", 60, tmp_path)
+    pd.DataFrame({"text": [*TEXTS, "No"]}).to_csv(tmp_path / "texts.csv", index=False)
+    (tmp_path / "study.toml").write_text(STUDY.format(*map(downloadable, models)))
+    pairs = embedgeom.run(tmp_path / "study.toml").table("pairs").sort_values("dataset")
+    assert pairs.space_b.tolist() == ["siglip", "mini-layer6", "w2v-layer12"]
+    assert pairs.n_units.tolist() == [5, 5, 5]
+    assert pairs.cka.between(0.3, 0.999).all()
