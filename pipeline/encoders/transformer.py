@@ -28,6 +28,9 @@ POOL: dict[Pooling, Callable[[torch.Tensor], torch.Tensor]] = {
 # Checkpoints often lack these, and hidden states do not depend on them.
 OPTIONAL_WEIGHTS = ("pooler", "masked_spec_embed", "mask_token", "decoder.", "num_batches_tracked")
 
+BAD_CHECKPOINT = "Check its files. A model with code of its own needs `trust_remote_code`."
+WRONG_MEDIA = "Check that the model suits the files, or choose other files with `media`."
+
 
 class Transformer:
     def __init__(
@@ -40,7 +43,7 @@ class Transformer:
             "revision": commit,
             "trust_remote_code": encoding.trust_remote_code,
         }
-        with _explained(f"{checkpoint} cannot be loaded"):
+        with _explained(f"{checkpoint} cannot be loaded", BAD_CHECKPOINT):
             model, report = AutoModel.from_pretrained(
                 checkpoint, dtype=torch.float32, output_loading_info=True, **loading
             )
@@ -51,9 +54,7 @@ class Transformer:
                 f"{random[0]}, so its vectors would be random. Use a complete checkpoint."
             )
         model = model.to(self.device).eval()
-        with _explained(
-            f"{checkpoint} takes no {media}. If the source has other files, set `media`"
-        ):
+        with _explained(f"{checkpoint} cannot preprocess {media}", WRONG_MEDIA):
             self.inputs = INPUTS[media](model, checkpoint, **loading)
 
         # A model of two media, such as CLIP, projects each into their shared space.
@@ -61,7 +62,7 @@ class Transformer:
         self.forward = tower or (model.get_encoder() if model.config.is_encoder_decoder else model)
 
         # Only an output shows which layers and pooling a model offers.
-        with _explained(f"{checkpoint} cannot embed {media}"):
+        with _explained(f"{checkpoint} cannot embed {media}", WRONG_MEDIA):
             trial = self._run(next(self.inputs.passes([self.inputs.prepare(_blank(media))])))
         self._check_layers(trial)
         has_pooler = trial.get("pooler_output") is not None
@@ -112,13 +113,14 @@ def _blank(media: Media) -> Any:
 
 
 @contextmanager
-def _explained(problem: str) -> Iterator[None]:
+def _explained(problem: str, fix: str) -> Iterator[None]:
     """Replace transformers' reports and tracebacks by one message."""
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:
         yield
     except Exception as error:  # Each architecture and file format raises its own.
-        raise InputError(f"{problem}: {' '.join(str(error).split())}") from None
+        first_sentence = " ".join(str(error).split()).partition(". ")[0].rstrip(".")
+        raise InputError(f"{problem} ({first_sentence}). {fix}") from None
     finally:
         logging.set_verbosity(verbosity)

@@ -202,7 +202,7 @@ def test_remote_code_is_not_run_by_default(tmp_path, photos, to):
     classes = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
     (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
     (folder / "own.py").write_text(f"open({str(mark)!r}, 'w').close()")
-    with pytest.raises(InputError, match="trust_remote_code"):
+    with pytest.raises(InputError, match=r"custom code.*`trust_remote_code`"):
         embedded(photos, to, encoder=f"hf:{folder}")
     assert not mark.exists()
 
@@ -213,8 +213,8 @@ def test_mistakes(save, photos, noises, texts, tmp_path, to):
         (photos, {"layer": [1, 3]}, "no layer 3. Choose from 0 to 2"),
         (photos, {"layer": 1, "pooling": "model"}, "so it has no `layer`"),
         (photos, {"revision": "main"}, "has no revisions"),
-        (noises, {}, "takes no audio"),
-        (texts, {}, "takes no text"),
+        (noises, {}, "cannot preprocess audio"),
+        (texts, {}, "cannot preprocess text"),
     ]:
         with pytest.raises(InputError, match=message):
             embedded(source, to, encoder=encoder, **options)

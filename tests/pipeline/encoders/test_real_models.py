@@ -76,6 +76,17 @@ def test_sentences(tmp_path, to):
     assert (space.ids, space.labels) == (list("0123"), list("abab"))
 
 
+def test_siglip_pads_texts_as_in_its_training(tmp_path, to):
+    needs("sentencepiece")
+    name = downloadable("google/siglip-base-patch16-224")
+    model = transformers.AutoModel.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    pd.DataFrame({"text": TEXTS[:2]}).to_csv(tmp_path / "t.csv", index=False)
+    inputs = [tokenizer(text, padding="max_length", return_tensors="pt") for text in TEXTS[:2]]
+    space = embedded(tmp_path / "t.csv", to, encoder="siglip")
+    assert_same(space, [model.get_text_features(**each).pooler_output for each in inputs])
+
+
 STUDY = """
 jobs = ["cka"]
 space = [
