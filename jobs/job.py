@@ -21,6 +21,8 @@ class Settings(Model):
 
     paper: ClassVar[Mapping[str, Any]] = {}
     """What `preset = "paper"` sets."""
+    files: ClassVar[Sequence[str]] = ()
+    """The settings that name a table. Its rows reach a study job in `Findings.files`."""
 
 
 S = TypeVar("S", bound=Settings)

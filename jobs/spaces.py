@@ -69,6 +69,9 @@ class Space:
     config: Config
     duplicate_tolerance: float
     ids: pa.Array | None = None
+    row_numbers: NDArray[Any] | None = None
+    """Each row's number in the source, if some were moved or left out."""
+    n_dropped: int = 0
     labels: Labels | None = None
     features: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     """The numeric columns of `items`, in the order of the rows; NaN where a cell is empty."""
@@ -78,6 +81,15 @@ class Space:
     @property
     def title(self) -> str:
         return f"{self.name!r}, cut to the units of its pair," if self.is_cut else repr(self.name)
+
+    @property
+    def numbers(self) -> NDArray[Any]:
+        return np.arange(self.n) if self.row_numbers is None else self.row_numbers
+
+    @cached_property
+    def item_names(self) -> pa.Array:
+        """The ids or, without any, the row numbers as text."""
+        return pa.array(self.numbers).cast(pa.string()) if self.ids is None else self.ids
 
     def require(self, *kinds: Kind, rows: int = 1) -> None:
         """Raise `NotApplicable` unless the space is of one of these kinds and has enough rows."""

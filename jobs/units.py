@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.jobs.kernels.rows import sums_by_label, unit_rows
-from embedgeom.jobs.spaces import Labels, Prepared, Space, join_vectors, write_vectors
+from embedgeom.jobs.spaces import Kind, Labels, Prepared, Space, join_vectors, write_vectors
 from embedgeom.jobs.steps import Context, Layout, NotApplicable, Rounds, Shard, alone, split, step
 from embedgeom.schemas.records import Array
 
@@ -18,18 +18,23 @@ _BLOCK_BYTES = 2**24
 
 
 def subset(space: Space, rows: NDArray[Any]) -> Space:
-    """The space cut to these rows, which must be in rising order."""
-    if len(rows) == space.n:
+    """The space cut to these rows, in this order."""
+    if is_whole(rows, space.n):
         return space
     return replace(
         space,
         n=len(rows),
         rows=_take(space.rows, rows.astype(np.int32)),
         ids=None if space.ids is None else space.ids.take(rows),
+        row_numbers=space.numbers[rows],
         labels=space.labels and Labels(space.labels.names, space.labels.codes[rows]),
         features={name: values[rows] for name, values in space.features.items()},
         is_cut=True,
     )
+
+
+def is_whole(rows: NDArray[Any], n: int) -> bool:
+    return len(rows) == n and bool((np.diff(rows) > 0).all())
 
 
 def centroids(space: Space) -> Space:
@@ -43,6 +48,7 @@ def centroids(space: Space) -> Space:
         n=len(names),
         rows=_average(space.rows, codes, len(names)),
         ids=names,
+        row_numbers=None,
         labels=None,
         features={name: _label_means(v, codes, len(names)) for name, v in space.features.items()},
         is_cut=True,
@@ -55,13 +61,13 @@ def _label_means(values: NDArray[Any], codes: NDArray[Any], n_labels: int) -> ND
     return np.bincount(codes[known], values[known], n_labels) / np.where(counts, counts, np.nan)
 
 
-def row_blocks(layout: Layout, n_rows: int, row_bytes: int) -> list[slice]:
+def moving_blocks(layout: Layout, n_rows: int, row_bytes: int) -> list[slice]:
     """Ranges for a shard that only moves rows."""
     return layout.blocks(n_rows, max(1, _BLOCK_BYTES // max(row_bytes, 1)), 4 * row_bytes)
 
 
-def join_blocks(space_kind: Any, blocks: list[Prepared]) -> Prepared:
-    if space_kind == "vectors":
+def join_blocks(kind: Kind, blocks: list[Prepared]) -> Prepared:
+    if kind == "vectors":
         return join_vectors(blocks)
     values = Array.concatenate(block.values for block in blocks)
     return Prepared("distance", len(values), values)
@@ -70,8 +76,8 @@ def join_blocks(space_kind: Any, blocks: list[Prepared]) -> Prepared:
 @step("units", version=1)
 def _take(layout: Layout, space: Prepared, rows: NDArray[Any]) -> Rounds[Prepared]:
     if space.kind == "graph":
-        return (yield from alone(_subgraph, space, rows))
-    blocks = row_blocks(layout, len(rows), space.values.row_bytes)
+        return (yield from alone(_take_nodes, space, rows))
+    blocks = moving_blocks(layout, len(rows), space.values.row_bytes)
     columns = rows if space.kind == "distance" else None
     taken = yield [Shard(take_rows, space.values, rows[block], columns) for block in blocks]
     return join_blocks(space.kind, taken)
@@ -87,13 +93,17 @@ def take_rows(
     return Prepared("distance", len(rows), context.write(values[np.ix_(where, columns)]))
 
 
-def _subgraph(context: Context, space: Prepared, rows: NDArray[Any]) -> Prepared:
-    numbers = np.full(space.n, -1)
+def _take_nodes(context: Context, space: Prepared, rows: NDArray[Any]) -> Prepared:
+    return subgraph(context, context.read(space.values), space.n, rows)
+
+
+def subgraph(context: Context, edges: NDArray[Any], n: int, rows: NDArray[Any]) -> Prepared:
+    """The edges among these of n nodes, which are renumbered from 0."""
+    numbers = np.full(n, -1)
     numbers[rows] = np.arange(len(rows))
-    edges = context.read(space.values)
-    ends = numbers[edges[:, :2].astype(np.int64)]
-    kept = np.column_stack([ends, edges[:, 2]])[(ends >= 0).all(axis=1)]
-    return Prepared("graph", len(rows), context.write(kept))
+    ends = np.sort(numbers[edges[:, :2].astype(np.int64)])
+    kept = np.column_stack([ends, edges[:, 2]])[ends[:, 0] >= 0]
+    return Prepared("graph", len(rows), context.write(kept[np.lexsort((kept[:, 1], kept[:, 0]))]))
 
 
 @step("units", version=1)
@@ -103,7 +113,7 @@ def _average(layout: Layout, space: Prepared, codes: NDArray[Any], count: int) -
     starts = np.searchsorted(codes[order], np.arange(count + 1))
     rows_a_label = -(-space.n // count)
     shards = []
-    for labels in row_blocks(layout, count, space.values.row_bytes * max(1, rows_a_label // 4)):
+    for labels in moving_blocks(layout, count, space.values.row_bytes * max(1, rows_a_label // 4)):
         rows = order[starts[labels.start] : starts[labels.stop]]
         columns = codes if space.kind == "distance" else None
         shards.append(Shard(_average_labels, space.values, rows, codes[rows], columns))

@@ -1,9 +1,14 @@
 """Preparing rows: checks, normalisation, fingerprints and sums by label."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel, vector_kernel
 from embedgeom.jobs.kernels.types import Floats, Ints, Mask
+
+ColumnMoments = tuple[int, Floats, Floats]
+"""The count of rows, and each column's mean and standard deviation."""
 
 
 def as_floats(rows: Floats) -> Floats:
@@ -85,3 +90,30 @@ def sums_by_label(rows: Floats, codes: Ints) -> tuple[Ints, Floats]:
     present, position = np.unique(codes[labelled], return_inverse=True)
     members = csr_array((np.ones(len(labelled)), (position, labelled)), (len(present), len(rows)))
     return present, members @ rows
+
+
+def column_moments(rows: Floats) -> ColumnMoments:
+    # Offsets from the first row make a constant column's spread exactly zero.
+    offsets = rows.astype(np.float64) - rows[0]
+    shift = offsets.mean(axis=0)
+    offsets -= shift
+    size = np.abs(offsets).max(axis=0)
+    spread = size * np.sqrt(np.mean((offsets / np.where(size > 0, size, 1)) ** 2, axis=0))
+    return len(rows), rows[0] + shift, spread
+
+
+def merge_moments(blocks: Sequence[ColumnMoments]) -> ColumnMoments:
+    count, mean, spread = blocks[0]
+    for added, other_mean, other_spread in blocks[1:]:
+        share, gap = added / (count + added), other_mean - mean
+        within = np.hypot(spread * np.sqrt(1 - share), other_spread * np.sqrt(share))
+        spread = np.hypot(within, gap * np.sqrt(share * (1 - share)))
+        count, mean = count + added, mean + share * gap
+    return count, mean, spread
+
+
+def standardise(rows: Floats, moments: ColumnMoments) -> Floats:
+    """Columns of mean 0 and spread 1. One that is constant but for rounding becomes 0."""
+    _, mean, spread = moments
+    scores: Floats = (rows - mean) / np.where(spread > 1e-15 * np.abs(mean), spread, np.inf)
+    return scores

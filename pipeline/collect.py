@@ -1,0 +1,78 @@
+"""From the steps' results to the rows of the tables."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from embedgeom.jobs import registry
+from embedgeom.jobs.job import Outcome
+from embedgeom.jobs.steps import Note
+from embedgeom.planner import Plan, Subject
+from embedgeom.schemas.records import Array
+from embedgeom.schemas.space import SpaceSpec
+from embedgeom.schemas.tables import DEFAULT_VARIANT
+from embedgeom.worker import Failure, Skipped
+
+Rows = list[dict[str, Any]]
+
+
+@dataclass
+class Collected:
+    rows: dict[str, Rows] = field(default_factory=lambda: defaultdict(list))
+    arrays: dict[tuple[str, Subject], dict[str, Array]] = field(default_factory=dict)
+    """The stored columns of `points` and `edges`, for each space."""
+
+    def add_note(self, job: str, subject: Subject, note: Note) -> None:
+        spaces = dict(zip(("space_a", "space_b"), subject.spaces, strict=False))
+        row = {**subject.keys, **spaces, "job": job, "code": note.code, "message": note.message}
+        self.rows["notes"].append(row)
+
+
+def collect(plan: Plan, results: Mapping[str, Any]) -> Collected:
+    collected = Collected()
+    cells = {subject: {**subject.keys, **known} for subject, known in plan.cells.items()}
+    for subject, row in cells.items():
+        collected.rows["spaces" if len(subject.spaces) == 1 else "pairs"].append(row)
+    for job, subject, note in plan.notes:
+        collected.add_note(job, subject, note)
+    for job, subject, step in plan.targets:
+        outcome = results[step.key]
+        if isinstance(outcome, Skipped):
+            outcome = Outcome(notes=[outcome.note])
+        elif isinstance(outcome, Failure):
+            outcome = Outcome(notes=[Note("failed", outcome.message)])
+        cells.get(subject, {}).update(_known(outcome.values))
+        for name, rows in outcome.rows.items():
+            collected.rows[name] += [{**subject.keys, **_known(row)} for row in rows]
+        for note in outcome.notes:
+            collected.add_note(job, subject, note)
+        for name, columns in (("points", outcome.points), ("edges", outcome.edges)):
+            if columns and subject.variant == DEFAULT_VARIANT:
+                collected.arrays.setdefault((name, subject), {}).update(columns)
+    return collected
+
+
+def _known(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Plain Python values, with None for any that is not finite."""
+    plain = {name: value.item() if hasattr(value, "item") else value for name, value in row.items()}
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in plain.items()
+    }
+
+
+def to_arrow(name: str, rows: Rows, specs: Iterable[SpaceSpec] = ()) -> pa.Table:
+    """A table in its declared schema. `spaces` gains a column for each of these spaces' tags."""
+    table = pa.Table.from_pylist(rows, registry.tables()[name].schema())
+    if name == "spaces":
+        for tag in dict.fromkeys(tag for spec in specs for tag in spec.tags):
+            values = [row.get(tag) for row in rows]
+            kinds = {type(value) for value in values if value is not None}
+            if len(kinds) > 1 and kinds != {int, float}:
+                values = [value if value is None else str(value) for value in values]
+            table = table.append_column(tag, pa.array(values))
+    return table

@@ -1,0 +1,94 @@
+"""Reading what a run wrote."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from embedgeom.ingest.paths import Location, is_local, locate, shown
+from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.versions import RUN_FORMAT, refuse_newer
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+MANIFEST = "run.json"
+REPORT = "report.html"
+
+
+class Results:
+    """One run's tables. They stay that run's, even if another is published to the same folder."""
+
+    def __init__(self, folder: str, manifest: Mapping[str, Any]) -> None:
+        self.folder = folder
+        """The run's own folder, `OUT/runs/ID`."""
+        self.manifest = manifest
+        """The contents of `run.json`."""
+
+    @property
+    def tables(self) -> list[str]:
+        return list(self.manifest["tables"])
+
+    @property
+    def failed(self) -> list[dict[str, Any]]:
+        """The steps that failed. Their values are null, and `notes` says why."""
+        return [step for step in self.manifest["steps"] if step["status"] == "failed"]
+
+    def table(
+        self, name: str, *, lazy: bool = False, backend: Literal["pandas", "cudf"] = "pandas"
+    ) -> Any:
+        """A table as a DataFrame of `backend` or, with `lazy`, as a Dask DataFrame of those."""
+        if backend not in ("pandas", "cudf"):
+            raise InputError(f"backend must be 'pandas' or 'cudf', not {backend!r}.")
+        if not lazy and backend == "pandas":
+            return self.arrow(name).to_pandas()
+        import dask
+        import dask.dataframe as dd
+
+        with dask.config.set({"dataframe.backend": backend}):
+            frame = dd.read_parquet(self.path(name))
+        return frame if lazy else frame.compute()
+
+    def arrow(self, name: str, **options: Any) -> "pa.Table":
+        """A table as Arrow. `columns` and `filters` work as in `pyarrow.parquet.read_table`."""
+        import pyarrow.parquet as pq
+
+        filesystem, path = locate(self.path(name))
+        filesystem = None if is_local(self.folder) else filesystem
+        try:
+            return pq.read_table(path, filesystem=filesystem, partitioning=None, **options)
+        except FileNotFoundError:
+            raise InputError(f"{shown(self.path(name))} is gone. Run the study again.") from None
+
+    def path(self, name: str) -> str:
+        if name not in self.tables:
+            raise InputError(f"There is no table named {name!r}. {suggestion(name, self.tables)}")
+        return f"{self.folder}/{name}.parquet"
+
+    def __repr__(self) -> str:
+        return f"<Results {shown(self.folder)}: {', '.join(self.tables)}>"
+
+
+def read_manifest(folder: str) -> dict[str, Any] | None:
+    """The `run.json` in a folder, if embedgeom wrote one there."""
+    filesystem, path = locate(f"{folder}/{MANIFEST}")
+    filesystem.invalidate_cache()
+    try:
+        manifest = json.loads(filesystem.cat_file(path))
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    if not isinstance(manifest, dict) or "format_version" not in manifest:
+        return None
+    refuse_newer(f"{shown(folder)}/{MANIFEST}", manifest["format_version"], RUN_FORMAT)
+    return manifest
+
+
+def open_results(folder: Location) -> Results:
+    """The last run published to a results folder, or the run in one of its `runs/ID` folders."""
+    url = os.fspath(folder).rstrip("/")
+    url = locate(url)[1] if is_local(url) else url
+    manifest = read_manifest(url)
+    if manifest is None:
+        raise InputError(f"{shown(folder)} holds no results: it has no {MANIFEST} of embedgeom's.")
+    filesystem, own = locate(f"{url}/runs/{manifest['id']}")
+    return Results(f"{url}/runs/{manifest['id']}" if filesystem.exists(own) else url, manifest)

@@ -1,0 +1,207 @@
+"""A run, from the study to published tables."""
+
+import shutil
+import tempfile
+import time
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Literal
+
+from embedgeom import cluster, manifest
+from embedgeom.cluster import Hardware, Workers
+from embedgeom.collect import collect, to_arrow
+from embedgeom.engine import Engine
+from embedgeom.ingest.paths import Location, shown
+from embedgeom.inputs import (
+    Input,
+    open_sources,
+    remember_scans,
+    scan_sources,
+    shared_with_workers,
+    with_embeddings,
+)
+from embedgeom.jobs import registry
+from embedgeom.jobs.steps import Note
+from embedgeom.large_tables import LARGE_TABLES, part_shards
+from embedgeom.planner import Plan, Subject, make_plan
+from embedgeom.progress import Progress
+from embedgeom.publish import Publication, check_out, publishing
+from embedgeom.results import Results, open_results
+from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.study import Study, StudySpace
+from embedgeom.schemas.tables import DEFAULT_VARIANT
+from embedgeom.store import ZarrStore
+from embedgeom.study import load_study, locations
+from embedgeom.worker import Failure, ShardContext, run_shard
+
+
+def run(
+    study: Location | Study | Mapping[str, Any],
+    *,
+    out: Location | None = None,
+    store: Location | None = None,
+    jobs: Sequence[str] | None = None,
+    items: Any = None,
+    kind: str | None = None,
+    normalize: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: Literal["auto", "cpu", "gpu"] = "auto",
+    workers: int | None = None,
+    memory: int | str | None = None,
+    scheduler: str | None = None,
+    client: Any = None,
+    progress: bool = False,
+) -> Results:
+    """Run a study: a file, a `Study`, or a dict of names and their arrays or files.
+
+    `items`, `kind` and `normalize` apply to every space. `settings` replaces any of the study's,
+    as in `{"curvature.k": 30}`. Only a study file has a default `out`: without one, nothing is
+    kept once the `Results` are gone.
+
+    >>> import numpy as np
+    >>> x = np.random.default_rng(0).normal(size=(100, 8))
+    >>> results = run({"a": x, "b": -x}, jobs=["cka"])
+    >>> round(float(results.table("pairs").cka[0]), 6)
+    1.0
+    """
+    from embedgeom.cli.progress import progress_bar
+
+    given = {"out": out, "store": store, "jobs": jobs}
+    changes = {**(settings or {}), **{k: v for k, v in given.items() if v is not None}}
+    loaded = load_study(study, changes, {"items": items, "kind": kind, "normalize": normalize})
+    hardware = Hardware(device, workers, memory, scheduler, client)
+    with ExitStack() as stack:
+        results = run_study(
+            loaded, hardware, stack.enter_context(progress_bar()) if progress else Progress()
+        )
+    if failed := results.failed:
+        message = f"{len(failed)} steps failed, first {failed[0]['job']}: {failed[0]['error']}"
+        warnings.warn(f"{message}. Their values are null.", RuntimeWarning, stacklevel=2)
+    return results
+
+
+def run_study(study: Study, hardware: Hardware, progress: Progress) -> Results:
+    out, store = locations(study)
+    if out is not None and store is not None:
+        return _run_into(out, ZarrStore(store), study, hardware, progress)
+    scratch = tempfile.mkdtemp(prefix="embedgeom-")
+    remove = partial(shutil.rmtree, ignore_errors=True)
+    try:
+        results = _run_into(
+            scratch, ZarrStore(store or f"{scratch}/store.zarr"), study, hardware, progress
+        )
+    except BaseException:
+        remove(scratch)
+        raise
+    remove(f"{scratch}/store.zarr")
+    weakref.finalize(results, remove, scratch)
+    return results
+
+
+def _run_into(
+    out: str, store: ZarrStore, study: Study, hardware: Hardware, progress: Progress
+) -> Results:
+    started = time.perf_counter()
+    check_out(out, registry.tables())
+    store.check()
+    with ExitStack() as stack:
+        workers = stack.enter_context(cluster.start(hardware))
+        embed = partial(_embed, study, store, workers, progress)
+        study, skipped = with_embeddings(study, store.url, embed)
+
+        progress.update("reading the sources", 0)
+        sources = open_sources(study)
+        if workers.client is not None:
+            _check_workers_share(store, workers)
+            sources = stack.enter_context(shared_with_workers(sources, store))
+        inputs = scan_sources(sources, store, workers)
+        plan = make_plan(study, inputs)
+        for (dataset, name), notes in skipped.items():
+            plan.notes += [("embed", Subject(dataset, (name,), DEFAULT_VARIANT), n) for n in notes]
+        needed = plan.graph.missing(plan.graph.stored(store))
+        plan.graph.check_memory((node.step.key for node in needed), workers.resources.memory)
+
+        store.create()
+        remember_scans(inputs, store)
+        publication = stack.enter_context(publishing(out))
+        engine = Engine(store, workers, study.chunk_rows, progress.on_shard)
+        results = _compute(plan, engine, publication)
+        progress.update("publishing", 1)
+        _publish(plan, inputs, engine, results, publication, time.perf_counter() - started)
+        store.save(f"runs/{publication.id}", {"out": shown(out), "keys": list(plan.graph.nodes)})
+    return open_results(publication.folder)
+
+
+def _embed(
+    study: Study, store: ZarrStore, workers: Workers, progress: Progress, spec: StudySpace, to: str
+) -> tuple[Sequence[str], Sequence[Note]]:
+    from embedgeom.encoders.embed import embed
+
+    store.create()
+    embedded = embed(
+        spec.source,
+        spec,
+        to,
+        executor=workers.executor,
+        device=workers.resources.device,
+        seed=study.seed,
+        label=None if spec.items else spec.label,
+        progress=lambda done, total: progress.update(f"embed {spec.name}", done / max(total, 1)),
+    )
+    return embedded.spaces, [Note("file_skipped", str(each)) for each in embedded.skipped]
+
+
+def _check_workers_share(store: ZarrStore, workers: Workers) -> None:
+    store.create()
+    blind = [worker for worker, sees in workers.client.run(store.check).items() if not sees]
+    if blind:
+        raise InputError(
+            f"The worker at {blind[0]} cannot see the store {shown(store.url)}. Put --out and "
+            "--store on a shared file system or an object store."
+        )
+
+
+def _compute(plan: Plan, engine: Engine, publication: Publication) -> dict[str, Any]:
+    """Every result. The large tables are written here, since doing so may uncover damage."""
+    while True:
+        results = engine.run(plan.graph)
+        context = ShardContext(engine.store, engine.workers.resources, "")
+        collected = collect(plan, results)
+        futures = [
+            engine.workers.executor.submit(run_shard, shard, context, None)
+            for shard in part_shards(plan, collected, publication.folder)
+        ]
+        failures = [r for future in futures if isinstance(r := future.result().result, Failure)]
+        if not failures:
+            break
+        if not engine.repair(plan.graph, {each.damaged for each in failures if each.damaged}):
+            raise OSError(f"The tables could not be written: {failures[0].message}")
+
+    plan.ask_study_jobs(collected.rows["spaces"], collected.rows["pairs"])
+    return engine.run(plan.graph, results)
+
+
+def _publish(
+    plan: Plan,
+    inputs: Sequence[Input],
+    engine: Engine,
+    results: Mapping[str, Any],
+    publication: Publication,
+    seconds: float,
+) -> None:
+    rows = collect(plan, results).rows
+    for name in registry.tables().keys() - set(LARGE_TABLES):
+        publication.write_table(name, to_arrow(name, rows[name], plan.study.space))
+    publication.write_manifest(
+        {
+            **manifest.header(publication.id, "run", registry.tables()),
+            "seconds": round(seconds, 3),
+            "settings": manifest.describe_settings(plan),
+            "inputs": manifest.describe_inputs(plan, inputs),
+            "steps": manifest.describe_steps(plan, engine, results),
+        }
+    )
+    publication.commit(registry.tables())
