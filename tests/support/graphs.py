@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial import cKDTree
 
+import embedgeom
 from embedgeom.jobs.kernels.graph import Graph, adjacency
 from embedgeom.jobs.kernels.ricci import edge_transports
 
@@ -76,3 +77,18 @@ def curvature(graph, alpha=0.5, exact=True, n_blocks=1):
     edges = np.concatenate([part.edge for part in parts])
     assert sorted(edges) == list(range(len(graph.source)))
     return np.concatenate([part.curvature for part in parts])[np.argsort(edges)]
+
+
+def run_spaces(spaces, jobs, **study):
+    """Run a study of these `[[space]]` tables, given by name. No step may fail."""
+    listed = [{"name": name, **fields} for name, fields in spaces.items()]
+    results = embedgeom.run(embedgeom.Study(space=listed, jobs=jobs, **study))
+    assert not results.failed
+    return results
+
+
+def torus_and_roll():
+    a, b = np.random.default_rng(0).uniform(0, 2 * np.pi, (2, 400))
+    torus = np.column_stack([(2 + np.cos(b)) * np.cos(a), (2 + np.cos(b)) * np.sin(a), np.sin(b)])
+    t = 1.5 * (np.pi + a)
+    return torus, np.column_stack([t * np.cos(t), 3 * b - 9, t * np.sin(t)]) / 5
