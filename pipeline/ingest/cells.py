@@ -16,7 +16,8 @@ TEXT: Final = "string[pyarrow]"
 _MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "None", "-"]
 _MINUS = "\N{MINUS SIGN}"
 # Loose on purpose: a malformed number should be reported, not taken for a name.
-_NUMBER = rf"[-+{_MINUS}]?([.,]?\d[\d.,]*([eE][-+]?\d+)?|[iI]nf|Infinity)"
+_DIGITS = "[.,]?\\d([\\d.,]|[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]\\d{3})*([eE][-+]?\\d+)?"
+_NUMBER = rf"([-+({_MINUS}]?({_DIGITS}|[iI]nf|Infinity)[-)]?|#[A-Z/0]+[!?])"
 _PLAIN_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 _SAMPLE = 1000

@@ -35,7 +35,7 @@ class Sheet:
         others = [name for name in table if name not in (id_name, label_name)]
         items = Items(
             ids=None if id_name is None else checked_ids(table[id_name], origin),
-            labels=None if label_name is None else to_text(table[label_name]),
+            labels=None if label_name is None else _labels(table[label_name], origin),
             features={
                 str(name): to_floats(table[name], origin)
                 for name in others
@@ -48,8 +48,9 @@ class Sheet:
 def read_sheets(files: Sequence[Any], label: str | None) -> list[Sheet]:
     sheets = [Sheet.of(*_load(file), label) for file in files]
     for sheet in sheets:
-        items = sheet.items
-        if label is None and items.ids is None and items.labels is None and not items.features:
+        named = find(sheet.table, *names.ID_NAMES, *names.LABEL_NAMES) is not None
+        indexed = sheet.items.ids is not None and names.is_index(sheet.table.columns[0])
+        if label is None and not (named or indexed or sheet.items.features):
             raise InputError(
                 f"{sheet.origin} has no column `item` or `label`; its header is: "
                 f"{listing(list(sheet.table))}. Start it with a header line that names one, or "
@@ -152,6 +153,7 @@ def number_ids(table: pd.DataFrame, origin: str) -> tuple[pa.Array, NDArray[np.i
     cells = pa.concat_arrays([filled_text(column, origin) for _, column in table.items()])
     row_by_row = np.arange(len(cells)).reshape(table.shape[::-1]).T.ravel()
     encoded = cells.take(row_by_row).dictionary_encode()
+    _refuse_lookalikes(encoded.dictionary, origin)
     return encoded.dictionary, encoded.indices.to_numpy().astype(np.int64).reshape(table.shape)
 
 
@@ -180,6 +182,8 @@ def with_index_as_column(table: pd.DataFrame) -> pd.DataFrame:
 
 def _load(file: Any) -> tuple[pd.DataFrame, str]:
     if isinstance(file, pd.DataFrame):
+        if not len(file):
+            raise InputError("The items DataFrame is empty. Give it one row an item.")
         return with_index_as_column(file), "the items DataFrame"
     if not isinstance(file, str | os.PathLike):
         raise InputError(f"`items` takes paths or DataFrames, not {type(file).__name__}.")
@@ -190,6 +194,25 @@ def _load(file: Any) -> tuple[pd.DataFrame, str]:
     if suffix(file) in {*readers(), ".xlsx", ".xls", ".json"} - {*TEXT_ENDINGS}:
         raise InputError(f"{shown(file)} is not CSV or Parquet. Save the items as one of those.")
     return read_text_table(file), shown(file)
+
+
+def _labels(column: pd.Series, origin: str) -> pa.Array:
+    labels = to_text(column)
+    _refuse_lookalikes(pc.unique(labels).drop_null(), origin)
+    return labels
+
+
+def _refuse_lookalikes(distinct: pa.Array, origin: str) -> None:
+    """Two spellings that print alike would silently split one node or class in two."""
+    if pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
+        return
+    spellings: dict[str, str] = {}
+    for text in distinct.to_pylist():
+        if (other := spellings.setdefault(names.as_printed(text), text)) != text:
+            raise InputError(
+                f"{origin} has both {other!a} and {text!a}, which look the same but are not. "
+                "Spell them one way."
+            )
 
 
 def _is_text(column: pd.Series) -> bool:

@@ -98,11 +98,7 @@ def _from_bare_cells(cells: pd.DataFrame, origin: str) -> Matrix:
 
 def _from_named_cells(cells: pd.DataFrame, request: Request) -> Matrix:
     origin = request.origin
-    about = pd.DataFrame(index=cells.index)
-    if (label := label_column(cells, request.label)) is not None:
-        about, cells = cells[[label]], cells.drop(columns=label)
-    if cells.shape[1] > len(cells) + 1 and names.is_index(cells.columns[0]):
-        cells = cells.iloc[:, 1:]
+    cells, about = _set_apart(cells, request.label)
     has_row_ids = cells.shape[1] > len(cells) or _looks_like_ids(cells.iloc[:, 0])
     numbers = cells.iloc[:, 1:] if has_row_ids else cells
     header = pd.Series(list(numbers), dtype=object)
@@ -123,6 +119,23 @@ def _from_named_cells(cells: pd.DataFrame, request: Request) -> Matrix:
     return Matrix(values, about if about.shape[1] else None)
 
 
+def _set_apart(cells: pd.DataFrame, label: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The matrix, with any column of ids first, and the other columns about its items."""
+    columns = list(cells)
+    if len(columns) > len(cells) + 1 and names.is_index(columns[0]):
+        columns = columns[1:] if counts_rows(cells[columns[0]]) else columns
+    if len(columns) <= len(cells):
+        return cells, cells[[]]
+    first = find(columns, *names.FIRM_ID_NAMES) or columns[0]
+    ids = set(to_text(cells[first]).to_pylist())
+    others = [name for name in columns if name != first and name not in ids]
+    if not ids <= set(columns):
+        others = [name for name in others if name == label_column(cells, label)]
+    return cells[[first, *(name for name in columns if name not in (first, *others))]], cells[
+        others
+    ]
+
+
 def _looks_like_ids(column: pd.Series) -> bool:
     return bool(column.notna().any()) and (
         numeric_share(column) <= 0.5 or names.is_index(column.name)
@@ -131,6 +144,8 @@ def _looks_like_ids(column: pd.Series) -> bool:
 
 def _column_of_each(ids: pa.Array, header: pa.Array, origin: str) -> NDArray[Any]:
     columns = pc.index_in(ids, header)
+    if columns.null_count and len(pc.unique(_folded(ids))) == len(ids):
+        columns = pc.index_in(_folded(ids), _folded(header))
     if columns.null_count:
         spare = header.filter(pc.invert(pc.is_in(header, ids)))
         raise InputError(
@@ -138,6 +153,11 @@ def _column_of_each(ids: pa.Array, header: pa.Array, origin: str) -> NDArray[Any
             f"{listing(spare, 3)}. Give the header the same ids as the first column."
         )
     return np.asarray(columns)
+
+
+def _folded(ids: pa.Array) -> pa.Array:
+    """Headers get capitalised or retyped where the first column does not."""
+    return pa.array([names.as_printed(text or "").casefold() for text in ids.to_pylist()])
 
 
 def _unnamed_ends(cells: pd.DataFrame) -> list[str] | None:

@@ -1,6 +1,7 @@
 """The names that columns go by, whatever their case."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,6 +18,11 @@ _INDEX = re.compile(r"|#|index|idx|level_0|unnamed:_\d+|__index_level_\d+__")
 def plain(name: Any) -> str:
     """`Item A` and `item-a` are both `item_a`."""
     return re.sub(r"[\s-]+", "_", str(name).strip().lower())
+
+
+def as_printed(text: str) -> str:
+    """One spelling for texts that look the same: accents composed, and spaces ordinary."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def find(columns: Iterable[Any], *names: str) -> str | None:

@@ -11,6 +11,8 @@ from embedgeom.schemas.errors import InputError
 
 Location = str | os.PathLike[str]
 
+PARTIAL = ".partial"
+
 _USER_INFO = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]+:(?!\d+/)\S*)@")
 _QUERY = re.compile(r"(://[^?\s]*)\?\S*=[^\s'\"]*")
 _COMPRESSED = (".gz", ".bz2", ".xz")
@@ -66,9 +68,9 @@ def write_whole(url: str, *parts: bytes | memoryview) -> None:
         filesystem.pipe_file(path, b"".join(parts))
         return
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(f"{path}.partial", "wb") as file:
+    with open(path + PARTIAL, "wb") as file:
         file.writelines(parts)
-    os.replace(f"{path}.partial", path)
+    os.replace(path + PARTIAL, path)
 
 
 @contextmanager

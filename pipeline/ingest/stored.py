@@ -31,7 +31,7 @@ from embedgeom.ingest.chunk_writer import (
 )
 from embedgeom.ingest.contents import Array
 from embedgeom.ingest.opening import open_source
-from embedgeom.ingest.paths import Location, locate, reading, shown, write_whole
+from embedgeom.ingest.paths import PARTIAL, Location, locate, reading, shown, write_whole
 from embedgeom.ingest.source import Items, Rows, row_blocks
 from embedgeom.ingest.strict_zarr import open_strict
 from embedgeom.schemas.errors import InputError
@@ -248,9 +248,11 @@ def _generation(url: str) -> int:
     filesystem, path = locate(url)
     with reading(url):
         filesystem.invalidate_cache()
-        if not filesystem.exists(path) or (filesystem.isdir(path) and not filesystem.ls(path)):
-            return 0
         root = f"{path}/zarr.json"
+        if not filesystem.exists(path) or (
+            filesystem.isdir(path) and set(filesystem.ls(path, detail=False)) <= {root + PARTIAL}
+        ):
+            return 0
         metadata = json.loads(filesystem.cat_file(root)) if filesystem.exists(root) else {}
         record = metadata.get("attributes", {}).get(MARK)
         if record is None:

@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from embedgeom.ingest import names
 from embedgeom.ingest.cells import is_missing, is_number, numeric_share, place, to_float_rows
@@ -20,6 +22,7 @@ from embedgeom.ingest.tables import with_header
 from embedgeom.schemas.errors import InputError, suggestion
 
 _SAMPLE = 1000
+_SUMMARIES: dict[str, Any] = {"total": np.sum, "sum": np.sum, "mean": np.mean, "average": np.mean}
 _ALL_COLUMNS = 'If it is a dimension, set key = "*".'
 
 
@@ -41,6 +44,7 @@ def table_vectors(table: Table, request: Request) -> Array:
     dimensions = dimension_columns(cells, request)
     values = to_float_rows(cells[dimensions], request.origin)
     about = cells.drop(columns=dimensions)
+    _refuse_total_row(values, about, request.origin)
     return Array(ArrayRows(values), about if about.shape[1] else None)
 
 
@@ -111,6 +115,9 @@ def dimension_columns(table: pd.DataFrame, request: Request) -> list[str]:
     numeric = [
         name for name in others if numeric_share(sample[name]) > 0.5 or sample[name].isna().all()
     ]
+    # A column that is named like the dimensions is one, however spoilt its cells are.
+    families = {_family(name) for name in numeric if isinstance(name, str)}
+    numeric = [name for name in others if name in numeric or _family(name) in families]
     if request.key is not None:
         if chosen := [name for name in numeric if fnmatchcase(str(name), request.key)]:
             return chosen
@@ -129,7 +136,7 @@ def dimension_columns(table: pd.DataFrame, request: Request) -> list[str]:
 
 def _refuse_strays(sample: pd.DataFrame, numeric: Sequence[str], request: Request) -> None:
     """Stop at a numeric column that could as well be an id, a label or a note."""
-    stems = {name: re.sub(r"\d+$", "*", str(name)) for name in numeric}
+    stems = {name: _family(name) for name in numeric}
     family, size = Counter(stems.values()).most_common(1)[0]
     fix = 'If it holds ids, name it `item`; if labels, name it `label` or set label = "NAME".'
     if size > 1 and 2 * size > len(numeric) and size < len(numeric):
@@ -150,6 +157,21 @@ def _refuse_strays(sample: pd.DataFrame, numeric: Sequence[str], request: Reques
             f"{request.origin}: column {stray} holds whole numbers, which may be ids or labels "
             f"rather than a dimension. {fix} {_ALL_COLUMNS}"
         )
+
+
+def _family(name: object) -> str:
+    return re.sub(r"\d+$", "*", str(name))
+
+
+def _refuse_total_row(values: NDArray[np.float64], about: pd.DataFrame, origin: str) -> None:
+    last = about.iloc[-1].dropna()
+    for name, summary in _SUMMARIES.items():
+        named = len(values) > 2 and find(last, name) is not None
+        if named and np.allclose(summary(values[:-1], axis=0), values[-1], rtol=1e-2, atol=1e-2):
+            raise InputError(
+                f"{origin}, {place(about, len(about) - 1)} is the {name} of the rows above it, "
+                "not an item. Remove it."
+            )
 
 
 def _named_by_content(cells: pd.DataFrame) -> pd.DataFrame:
