@@ -127,9 +127,8 @@ def spread(
         for arc in arcs_of(arcs, node):
             if arcs.length[arc] >= longest:
                 break
-            tail = offer(
-                search, tail, arcs.neighbor[arc], add(here, splat(arcs.length[arc])), bound
-            )
+            there = add(here, splat(arcs.length[arc]))
+            tail = offer(search, tail, arcs.neighbor[arc], there, bound)
     return n_touched
 
 

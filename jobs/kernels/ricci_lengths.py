@@ -42,7 +42,7 @@ def transport_by_lengths(
     distance: Floats,
 ) -> None:
     """Write each edge's cost and distance. `owners[i]` has `owned[bounds[i]:bounds[i + 1]]`."""
-    imbalance, search, targets, plan, market, near_place = room
+    imbalance, search, targets = room.imbalance, room.search, room.targets
     for index, owner in enumerate(owners):
         n_targets = list_targets(arcs, targets, owned[bounds[index] : bounds[index + 1]])
         if exact:
@@ -54,23 +54,15 @@ def transport_by_lengths(
         for edge in range(bounds[index], bounds[index + 1]):
             other = arcs.neighbor[owned[edge]]
             n_far, _, mass = cancel_shared_mass(arcs, imbalance, owner, other, alpha)
-            cost[edge] = (
-                _transport(imbalance, targets, plan, market, near_place, n_places, n_far) / mass
-            )
+            cost[edge] = _transport(room, n_places, n_far) / mass
             distance[edge] = targets.distance[targets.slot[other] * padded(n_places) + n_places - 1]
         mark_places(arcs, imbalance, owner, False)
 
 
 @inlined
-def _transport(
-    imbalance: Imbalance,
-    targets: Targets,
-    plan: Plan,
-    market: Market,
-    near_place: Ints,
-    n_places: int,
-    n_far: int,
-) -> float:
+def _transport(room: LengthsRoom, n_places: int, n_far: int) -> float:
+    """Copy out the costs between the nodes with a surplus, the longer side as rows, and solve."""
+    imbalance, _, targets, plan, market, near_place = room
     _, near_mass, far_node, far_mass = imbalance
     n_near = 0
     for place in range(n_places):
