@@ -89,7 +89,9 @@ def _doubts(by_k: dict[int, float], points: np.ndarray) -> list[Note]:
     if np.isnan(mean):
         notes.append(Note("no_estimate", "Every point is equally far from all its k neighbours."))
     elif mean > 2 * median:
-        message = f"A few points dominate: the mean estimate is {mean:.3g}, the median {median:.3g}."
+        message = (
+            f"A few points dominate: the mean estimate is {mean:.3g}, the median {median:.3g}."
+        )
         notes.append(Note("skewed", message))
     return notes
 

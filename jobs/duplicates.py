@@ -80,7 +80,7 @@ def distinct(space: Space, k: int) -> Step:
 def _group(layout: Layout, space: Prepared, near: Neighbors, tolerance: float) -> Rounds[Groups]:
     blocks = layout.blocks(space.n, _BLOCK_ROWS, 4 * near.distances.row_bytes)
     surveys = yield [Shard(_survey, near, rows) for rows in blocks]
-    masks, spacings, counts, closest = zip(*surveys, strict=True)
+    masks, spacings, counts, closest = map(list, zip(*surveys, strict=True))
     is_original, n_originals = Array.concatenate(masks), sum(counts)
     if n_originals == 1:
         return (yield from alone(_all_identical, space.n))
@@ -200,5 +200,5 @@ def _among(
     lists = empty_lists(len(lines), k)
     keep_allowed(distances[lines], indices[lines], allowed, lists)
     rows = (lines + block.start).astype(np.int32)
-    search.search_again(context, space, rows, (lists.indices < 0).any(axis=1), allowed, lists)
+    search.search_again(context, space, rows, np.count_nonzero(lists.indices < 0, axis=1) > 0, allowed, lists)
     return lists

@@ -156,7 +156,7 @@ def _bounds(context: Context, space: Prepared, found: _Found, k: int) -> NDArray
         return context.read(found.lists, found.lines)[:, 0]
     farthest = context.read(found.lists.distances, found.lines)[:, k - 1]
     squares = (farthest * tiles.unit_scale(space.magnitude)) ** 2
-    return np.nextafter(np.float32(squares * (1 + 1e-6)), np.float32(np.inf))
+    return np.asarray(squares * (1 + 1e-6) + 1e-35, np.float32)
 
 
 def _merge(

@@ -41,7 +41,9 @@ def write_vectors(context: Context, vectors: NDArray[Any]) -> Prepared:
 
     vectors = np.ascontiguousarray(vectors)
     hashes, magnitude = fingerprints(vectors)
-    return Prepared("vectors", len(vectors), context.write(vectors), magnitude, context.write(hashes))
+    return Prepared(
+        "vectors", len(vectors), context.write(vectors), magnitude, context.write(hashes)
+    )
 
 
 def join_vectors(blocks: list[Prepared]) -> Prepared:

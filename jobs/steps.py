@@ -1,8 +1,8 @@
 """Steps: how a job says what to compute without knowing where it will run.
 
 Calling a function decorated with `@step` computes nothing. It returns a `Step`, whose key hashes
-the function, its version and its arguments. An argument that is a `Step` is a parent, and the
-function is later called with that parent's result in its place.
+the function, its version and its arguments. An argument that is a `Step`, or a list of them, names
+parents, and the function is later called with their results in their place.
 
 A plain function runs as one shard on a worker, and gets a `Context` first. A generator runs in
 the calling process and gets a `Layout` first. It yields rounds of `Shard`s and receives their
@@ -98,7 +98,7 @@ class Layout:
     """For a step declared `incremental`: its result for the last version of the same space."""
 
     def block_rows(self, rows: int, row_bytes: int = 1) -> int:
-        """Rows a shard: `rows`, unless the user chose, or fewer if `row_bytes` each would not fit."""
+        """Rows a shard: the user's choice or `rows`, but fewer if they would not fit."""
         return max(1, min(self.chunk_rows or rows, self.memory // max(row_bytes, 1)))
 
     def blocks(self, n_rows: int, rows: int, row_bytes: int = 1) -> list[slice]:
@@ -189,7 +189,18 @@ class Step:
 
     @cached_property
     def parents(self) -> list["Step"]:
-        return [value for value in self.arguments.values() if isinstance(value, Step)]
+        values = [v if isinstance(v, list) else [v] for v in self.arguments.values()]
+        return [value for listed in values for value in listed if isinstance(value, Step)]
+
+    def resolve(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments, with each parent replaced by its result."""
+
+        def resolved(value: Any) -> Any:
+            if isinstance(value, list):
+                return [resolved(each) for each in value]
+            return results[value.key] if isinstance(value, Step) else value
+
+        return {name: resolved(value) for name, value in self.arguments.items()}
 
     @cached_property
     def spaces(self) -> tuple[str, ...]:

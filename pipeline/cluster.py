@@ -1,7 +1,7 @@
 """Where shards run: threads in this process, local worker processes, or a Dask scheduler."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -73,7 +73,9 @@ class Workers:
 
 
 @contextmanager
-def start(hardware: Hardware) -> Iterator[Workers]:
+def start(
+    hardware: Hardware, say: Callable[[str], None] = lambda message: None
+) -> Iterator[Workers]:
     if hardware.device == "gpu":
         raise InputError("--device gpu found no GPU. Use --device cpu.")
     with ExitStack() as stack:

@@ -26,6 +26,15 @@ class Collected:
     arrays: dict[tuple[str, Subject], dict[str, Array]] = field(default_factory=dict)
     """The stored columns of `points` and `edges`, for each space."""
 
+    def add(self, job: str, subject: Subject, outcome: Outcome) -> None:
+        for name, rows in outcome.rows.items():
+            self.rows[name] += [{**subject.keys, **_known(row)} for row in rows]
+        for note in outcome.notes:
+            self.add_note(job, subject, note)
+        for name, columns in (("points", outcome.points), ("edges", outcome.edges)):
+            if columns and subject.variant == DEFAULT_VARIANT:
+                self.arrays.setdefault((name, subject), {}).update(columns)
+
     def add_note(self, job: str, subject: Subject, note: Note) -> None:
         spaces = dict(zip(("space_a", "space_b"), subject.spaces, strict=False))
         row = {**subject.keys, **spaces, "job": job, "code": note.code, "message": note.message}
@@ -46,13 +55,7 @@ def collect(plan: Plan, results: Mapping[str, Any]) -> Collected:
         elif isinstance(outcome, Failure):
             outcome = Outcome(notes=[Note("failed", outcome.message)])
         cells.get(subject, {}).update(_known(outcome.values))
-        for name, rows in outcome.rows.items():
-            collected.rows[name] += [{**subject.keys, **_known(row)} for row in rows]
-        for note in outcome.notes:
-            collected.add_note(job, subject, note)
-        for name, columns in (("points", outcome.points), ("edges", outcome.edges)):
-            if columns and subject.variant == DEFAULT_VARIANT:
-                collected.arrays.setdefault((name, subject), {}).update(columns)
+        collected.add(job, subject, outcome)
     return collected
 
 

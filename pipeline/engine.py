@@ -11,9 +11,9 @@ from queue import SimpleQueue
 from typing import Any
 
 from embedgeom.cluster import Workers
-from embedgeom.step_graph import Commit, Graph, Node, Version, result_record
 from embedgeom.jobs.steps import Layout, NotApplicable, Rounds, Shard, Step, alone
 from embedgeom.schemas.records import stored_paths
+from embedgeom.step_graph import Commit, Graph, Node, Version, result_record
 from embedgeom.store import Store, step_folder
 from embedgeom.worker import Failure, Report, ShardContext, Skipped, call_step, run_shard
 
@@ -106,7 +106,7 @@ class Engine:
 
 
 class _Pass:
-    """One attempt at a list of steps. Earlier steps go first, so a space's data is used while hot."""
+    """One attempt at a list of steps. Earlier ones go first, so a space is used while loaded."""
 
     def __init__(self, engine: Engine, nodes: Sequence[Node], results: dict[str, Any]) -> None:
         self.engine, self.store, self.workers = engine, engine.store, engine.workers
@@ -157,10 +157,7 @@ class _Pass:
             if isinstance(result := self.results[parent.key], Failure | Skipped):
                 self._end(node, result, Work())
                 return
-        arguments = {
-            name: self.results[value.key] if isinstance(value, Step) else value
-            for name, value in step.arguments.items()
-        }
+        arguments = step.resolve(self.results)
         if inspect.isgeneratorfunction(step.kind.function):
             memory, earlier = self.workers.resources.shard_memory, self.engine.earlier(node)
             layout = Layout(memory, self.workers.slots, self.engine.chunk_rows, earlier)

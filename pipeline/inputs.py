@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,12 +14,16 @@ from embedgeom.ingest import open_source
 from embedgeom.ingest.source import ArrayRows, Source
 from embedgeom.jobs.steps import Note
 from embedgeom.prepare import Scan, scan
+from embedgeom.progress import Progress
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import digest
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.schemas.study import Study, StudySpace
 from embedgeom.store import Store, ZarrStore
+
+if TYPE_CHECKING:
+    from embedgeom.encoders.embed import Embedded
 
 # `plan` reads a source up to this size, which takes a moment.
 _QUICK_VALUES = 2**24
@@ -98,8 +102,28 @@ class _Uploaded:
         return self.store.read_array(self.path, slice(start, stop))
 
 
-Embed = Callable[[StudySpace, str], tuple[Sequence[str], Sequence[Note]]]
-"""Given a space with an encoder and a place in the store: its spaces' URLs, and any notes."""
+def embed_space(
+    spec: StudySpace, to: str, seed: int, workers: Workers, progress: Progress
+) -> "Embedded":
+    from embedgeom.encoders.embed import embed
+
+    return embed(
+        spec.source,
+        spec,
+        to,
+        executor=workers.executor,
+        device=workers.resources.device,
+        seed=seed,
+        label=None if spec.items else spec.label,
+        progress=lambda done, total: progress.update(f"embed {spec.name}", done / max(total, 1)),
+    )
+
+
+Embed = Callable[[StudySpace, str], tuple[Sequence[str | None], Sequence[Note]]]
+"""Given a space with an encoder and a place in the store: its spaces' URLs, and any notes.
+
+`plan` gives None for a space that has not been embedded yet, which is then left out.
+"""
 
 
 def with_embeddings(
@@ -120,6 +144,8 @@ def with_embeddings(
         urls, skipped = embed(spec, f"{store}/spaces/{digest([spec.dataset, spec.name])}.zarr")
         plain = spec.model_fields_set & SpaceSpec.model_fields.keys() - Encoding.model_fields.keys()
         for url, (suffix, tags) in zip(urls, expand(spec), strict=True):
+            if url is None:
+                continue
             fields = {name: getattr(spec, name) for name in plain}
             fields |= {"name": spec.name + suffix, "source": url, "tags": {**spec.tags, **tags}}
             fields["label"] = spec.label if spec.items else None

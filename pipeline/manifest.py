@@ -9,6 +9,7 @@ from typing import Any
 from embedgeom.engine import Engine, Work
 from embedgeom.ingest.paths import shown
 from embedgeom.inputs import Input
+from embedgeom.jobs.job import Config
 from embedgeom.planner import Plan
 from embedgeom.schemas.records import digest
 from embedgeom.schemas.versions import RUN_FORMAT
@@ -30,17 +31,23 @@ def header(run_id: str, command: str, tables: Iterable[str]) -> dict[str, Any]:
 
 def describe_settings(plan: Plan) -> dict[str, Any]:
     default = plan.variants[0]
-    general = plan.study.model_dump(mode="json", include=set(type(plan.study).model_fields) - {"space"})
+    general = plan.study.model_dump(
+        mode="json", include=set(type(plan.study).model_fields) - {"space"}
+    )
     spaces = []
     for position in range(len(plan.study.space)):
         spec = default.spec(position)
         paths = {"source": _path(spec.source), "items": [_path(each) for each in spec.items]}
         spaces.append(spec.model_dump(mode="json", exclude=set(paths), exclude_none=True) | paths)
-    jobs = {name: each.model_dump(mode="json") for name, each in default.config.settings.items()}
-    settings: dict[str, Any] = _without_credentials(
-        {**general, "jobs": [job.name for job in plan.jobs], "space": spaces, **jobs}
-    )
-    return settings
+    jobs = [job.name for job in plan.jobs]
+    study = _without_credentials({**general, "jobs": jobs, "space": spaces})
+    return {**study, **describe_config(default.config, jobs)}
+
+
+def describe_config(config: Config, jobs: Iterable[str]) -> dict[str, Any]:
+    return {
+        name: _without_credentials(config.settings[name].model_dump(mode="json")) for name in jobs
+    }
 
 
 def describe_inputs(plan: Plan, inputs: Sequence[Input]) -> list[dict[str, Any]]:

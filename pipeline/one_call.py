@@ -1,7 +1,7 @@
 """Running one job on arrays in memory: the same steps as in a study, with nothing written."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -50,16 +50,19 @@ class Measurement:
         raise AttributeError(f"{name!r} is not among {[*self.__dict__.get('values', ())]}")
 
     def __repr__(self) -> str:
-        cells = [f"{name}={value:.6g}" for name, value in self.values.items() if value is not None]
+        cells = [
+            f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value}"
+            for name, value in self.values.items()
+        ]
         tables = [f"{name}=<{len(table)} rows>" for name, table in self.tables.items()]
         return f"Measurement({', '.join(cells + tables)})"
 
 
 @dataclass(frozen=True)
 class Session:
-    spaces: list[Space]
     engine: Engine
-    match: str
+    spaces: Sequence[Space] = ()
+    match: str = "auto"
 
     @property
     def pair(self) -> Pair:
@@ -112,13 +115,21 @@ def session(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) ->
     study = load_study({}, {"space": spaces, **general, job: settings})
     variant = variants(study)[0]
     opened = [open_source(spec) for spec in study.space]
-    with cluster.start(hardware) as workers:
-        scans = scan(opened, workers.executor, hashed=False)
+    with bare_session(hardware, study.chunk_rows) as bare:
+        scans = scan(opened, bare.engine.workers.executor, hashed=False)
         made = [
             make_space(spec, source, found, variant.config)
             for spec, source, found in zip(study.space, opened, scans, strict=True)
         ]
-        yield Session(made, Engine(MemoryStore(), workers, study.chunk_rows), study.match)
+        yield Session(bare.engine, made, study.match)
+
+
+@contextmanager
+def bare_session(
+    hardware: cluster.Hardware | None = None, chunk_rows: int | None = None
+) -> Iterator[Session]:
+    with cluster.start(hardware or cluster.Hardware("cpu")) as workers:
+        yield Session(Engine(MemoryStore(), workers, chunk_rows))
 
 
 def measure(name: str, sources: Mapping[str, Any], options: Mapping[str, Any]) -> Measurement:

@@ -7,11 +7,10 @@ import numpy as np
 
 from embedgeom.ingest.paths import reading, shown, suffix
 from embedgeom.jobs.job import Config
+from embedgeom.jobs.observations import NAME_COLUMNS
 from embedgeom.schemas.errors import InputError
 
 Rows = list[dict[str, Any]]
-
-_TEXT_COLUMNS = ("dataset", "variant", "matched_on", "modality", "space", "space_a", "space_b")
 
 
 def read_measurements(path: str) -> Rows:
@@ -28,7 +27,7 @@ def read_measurements(path: str) -> Rows:
         table = read_text_table(path)
     columns: dict[str, list[Any]] = {}
     for name, column in table.items():
-        if (key := str(name).lower()) in _TEXT_COLUMNS:
+        if (key := str(name).lower()) in NAME_COLUMNS:
             columns[key] = to_text(column).to_pylist()
         elif name and not key.startswith("unnamed:") and numeric_share(column) >= 0.5:
             values = to_floats(column, shown(path))

@@ -30,7 +30,9 @@ def choose_pairs(study: Study, is_graph: Sequence[bool]) -> list[tuple[int, int]
     """Pairs of positions in the study's spaces."""
     specs, rule = study.space, study.pairs
     every = [
-        (a, b) for a, b in combinations(range(len(specs)), 2) if specs[a].dataset == specs[b].dataset
+        (a, b)
+        for a, b in combinations(range(len(specs)), 2)
+        if specs[a].dataset == specs[b].dataset
     ]
     if rule == "all":
         return every
@@ -54,9 +56,7 @@ def choose_pairs(study: Study, is_graph: Sequence[bool]) -> list[tuple[int, int]
     every = [(a, b) for a, b in every if not (is_graph[a] or is_graph[b])]
     across = [(a, b) for a, b in every if specs[a].modality != specs[b].modality]
     multimodal = {specs[a].dataset for a, b in across if specs[a].modality and specs[b].modality}
-    return sorted(
-        {*across, *((a, b) for a, b in every if specs[a].dataset not in multimodal)}
-    )
+    return sorted({*across, *((a, b) for a, b in every if specs[a].dataset not in multimodal)})
 
 
 def _same_rows(a: Space, b: Space) -> Shared:
@@ -124,7 +124,9 @@ class Matcher:
             )
         notes = []
         if n < _LOW_OVERLAP * max(a.n, b.n):
-            message = f"Only {n} {unit}s are shared, of {a.n} in {a.name!r} and {b.n} in {b.name!r}."
+            message = (
+                f"Only {n} {unit}s are shared, of {a.n} in {a.name!r} and {b.n} in {b.name!r}."
+            )
             notes.append(Note("low_overlap", message))
         return Match(unit, self._cut(a, *shared[0]), self._cut(b, *shared[1]), notes)
 

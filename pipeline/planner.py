@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from embedgeom.step_graph import Graph
 from embedgeom.inputs import Input
 from embedgeom.jobs import registry
 from embedgeom.jobs.job import Findings, Job, Row
@@ -15,6 +14,7 @@ from embedgeom.outcomes import read_setting_files
 from embedgeom.pairing import Matcher, choose_pairs
 from embedgeom.prepare import make_space
 from embedgeom.schemas.study import Study
+from embedgeom.step_graph import Graph
 from embedgeom.study import Variant, variants
 
 
@@ -72,11 +72,15 @@ class Plan:
         """Add the steps that look at finished rows of `spaces` and `pairs`."""
         measures = {name: registry.measures(name) for name in ("spaces", "pairs")}
         for variant in self.variants:
-            own = ([row for row in rows if row["variant"] == variant.name] for rows in (spaces, pairs))
+            own = (
+                [row for row in rows if row["variant"] == variant.name] for rows in (spaces, pairs)
+            )
             findings = Findings(next(own), next(own), variant.config, measures, self.files)
             for job in self.jobs:
                 if job.study is not None:
-                    self.ask(job.name, Subject(None, (), variant.name), partial(job.study, findings))
+                    self.ask(
+                        job.name, Subject(None, (), variant.name), partial(job.study, findings)
+                    )
 
 
 def make_plan(study: Study, inputs: Sequence[Input]) -> Plan:
@@ -102,7 +106,9 @@ def make_plan(study: Study, inputs: Sequence[Input]) -> Plan:
             subject = Subject(study.space[a].dataset, names, variant.name)
             _plan_pair(plan, subject, spaces[a], spaces[b], matcher)
     # A rehearsal on rows with no results, so that a bad setting is refused before any work.
-    rows = [(len(subject.spaces), {**subject.keys, **cells}) for subject, cells in plan.cells.items()]
+    rows = [
+        (len(subject.spaces), {**subject.keys, **cells}) for subject, cells in plan.cells.items()
+    ]
     Plan(study, plan.jobs, every_variant, files).ask_study_jobs(
         [row for size, row in rows if size == 1], [row for size, row in rows if size == 2]
     )
@@ -151,7 +157,6 @@ def _plan_space(plan: Plan, subject: Subject, space: Space, cells: Mapping[str, 
 
 def _plan_pair(plan: Plan, subject: Subject, a: Space, b: Space, matcher: Matcher) -> None:
     cells = plan.cells[subject] = {}
-
 
     def cut() -> tuple[Space, Space]:
         match = matcher(a, b)

@@ -193,7 +193,9 @@ def _arrange(
 
 
 @step("prepare", version=1)
-def _prepare_matrix(layout: Layout, source: Content, order: NDArray[Any] | None) -> Rounds[Prepared]:
+def _prepare_matrix(
+    layout: Layout, source: Content, order: NDArray[Any] | None
+) -> Rounds[Prepared]:
     blocks = range(len(source.blocks))
     raw = Array.concatenate((yield [Shard(_copy_as_doubles, source, block) for block in blocks]))
     if order is None:

@@ -97,7 +97,9 @@ class Publication:
 
     def _copy(self, names: list[str]) -> None:
         filesystem, root = locate(self.out)
-        write_whole(f"{self.out}/{MANIFEST}", filesystem.cat_file(f"{root}/runs/{self.id}/{MANIFEST}"))
+        write_whole(
+            f"{self.out}/{MANIFEST}", filesystem.cat_file(f"{root}/runs/{self.id}/{MANIFEST}")
+        )
         for name in names[:-1]:
             source = f"{root}/runs/{self.id}/{name}"
             with filesystem.open(f"{root}/{name}", "wb") as copy:

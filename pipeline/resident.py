@@ -37,7 +37,7 @@ class OnDisk:
 
     def take(self, rows: NDArray[Any]) -> NDArray[Any]:
         values = np.empty((len(rows), *self._array.shape[1:]), self._array.dtype)
-        buffer, size = memoryview(values).cast("B"), self._array.row_bytes
+        buffer, size = values.data.cast("B"), self._array.row_bytes
         descriptor = self._file.fileno()
         for line, row in enumerate(rows.tolist()):
             os.preadv(descriptor, [buffer[line * size : (line + 1) * size]], row * size)
@@ -70,7 +70,9 @@ class Residents:
             self._evict(budget)
         with entry.loading:
             if entry.held is None:
-                entry.held = assemble(array, len(array), blocks()) if fits else OnDisk(array, blocks())
+                entry.held = (
+                    assemble(array, len(array), blocks()) if fits else OnDisk(array, blocks())
+                )
             return entry.held
 
     def clear(self) -> None:

@@ -17,6 +17,7 @@ from embedgeom.engine import Engine
 from embedgeom.ingest.paths import Location, shown
 from embedgeom.inputs import (
     Input,
+    embed_space,
     open_sources,
     remember_scans,
     scan_sources,
@@ -29,7 +30,8 @@ from embedgeom.large_tables import LARGE_TABLES, part_shards
 from embedgeom.planner import Plan, Subject, make_plan
 from embedgeom.progress import Progress
 from embedgeom.publish import Publication, check_out, publishing
-from embedgeom.results import Results, open_results
+from embedgeom.report import write_report
+from embedgeom.results import REPORT, Results, open_results
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.study import Study, StudySpace
 from embedgeom.schemas.tables import DEFAULT_VARIANT
@@ -108,8 +110,8 @@ def _run_into(
     check_out(out, registry.tables())
     store.check()
     with ExitStack() as stack:
-        workers = stack.enter_context(cluster.start(hardware))
-        embed = partial(_embed, study, store, workers, progress)
+        workers = stack.enter_context(cluster.start(hardware, progress.say))
+        embed = partial(_embed, study.seed, store, workers, progress)
         study, skipped = with_embeddings(study, store.url, embed)
 
         progress.update("reading the sources", 0)
@@ -136,21 +138,10 @@ def _run_into(
 
 
 def _embed(
-    study: Study, store: ZarrStore, workers: Workers, progress: Progress, spec: StudySpace, to: str
+    seed: int, store: ZarrStore, workers: Workers, progress: Progress, spec: StudySpace, to: str
 ) -> tuple[Sequence[str], Sequence[Note]]:
-    from embedgeom.encoders.embed import embed
-
     store.create()
-    embedded = embed(
-        spec.source,
-        spec,
-        to,
-        executor=workers.executor,
-        device=workers.resources.device,
-        seed=study.seed,
-        label=None if spec.items else spec.label,
-        progress=lambda done, total: progress.update(f"embed {spec.name}", done / max(total, 1)),
-    )
+    embedded = embed_space(spec, to, seed, workers, progress)
     return embedded.spaces, [Note("file_skipped", str(each)) for each in embedded.skipped]
 
 
@@ -204,4 +195,5 @@ def _publish(
             "steps": manifest.describe_steps(plan, engine, results),
         }
     )
+    write_report(open_results(publication.folder), f"{publication.folder}/{REPORT}")
     publication.commit(registry.tables())

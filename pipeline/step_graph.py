@@ -61,7 +61,9 @@ class Graph:
             elif pending.pop() not in self._seen:
                 ancestry = [self._seen[parent] for parent in step.parents]
                 self._seen[step] = digest([step.kind.name, step.space, ancestry])
-                node = self.nodes.setdefault(step.key, Node(step, digest([scope, self._seen[step]])))
+                node = self.nodes.setdefault(
+                    step.key, Node(step, digest([scope, self._seen[step]]))
+                )
                 if step.capacity > node.step.capacity:
                     node.step = step
                 added.append(step)
@@ -97,7 +99,7 @@ class Graph:
             step = self.nodes[key].step
             if step.memory > 0.7 * limit:
                 raise InputError(
-                    f"{step.kind.job} on {' and '.join(map(repr, step.spaces))} needs a worker with "
-                    f"about {step.memory / 0.7e9:.1f}GB, and the limit is {limit / 1e9:.1f}GB. "
+                    f"{step.kind.job} on {' and '.join(map(repr, step.spaces))} needs a worker "
+                    f"with about {step.memory / 0.7e9:.1f}GB, and the limit is {limit / 1e9:.1f}GB. "
                     "Raise --memory, or leave that job out."
                 )

@@ -79,6 +79,19 @@ def load_study(
     return study
 
 
+def load_config(changes: Mapping[str, Any]) -> Config:
+    """Every job's settings, for work that has no spaces."""
+    return variants(load_study({"unused": None}, changes))[0].config
+
+
+def nested(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"a.b": 1}` as `{"a": {"b": 1}}`."""
+    fields: dict[str, Any] = {}
+    for key, value in changes.items():
+        fields = _changed(fields, key, value)
+    return fields
+
+
 def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
     """`["curvature.k=30"]` as `{"curvature.k": 30}`. A value that is not TOML is text."""
     changes = {}

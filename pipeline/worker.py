@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from embedgeom.ingest.paths import shown
 from embedgeom.jobs.kernels.arrays import to_host
-from embedgeom.jobs.steps import ALL, Context, Note, NotApplicable, Shard
+from embedgeom.jobs.steps import ALL, Context, NotApplicable, Note, Shard
 from embedgeom.resident import OnDisk, Residents, assemble
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Array, Damaged, Part, Record

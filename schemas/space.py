@@ -46,7 +46,7 @@ class SpaceSpec(Model):
     """`l2` scales rows to unit length; `zscore` standardises columns."""
     on_invalid: Literal["error", "drop"] = "error"
     """What to do with rows that hold NaN or infinity, or are all zero under `l2`."""
-    duplicate_tolerance: float = Field(0.005, ge=0, lt=1)
+    duplicate_tolerance: float = Field(default=0.005, ge=0, lt=1)
     """Rows are duplicates within this share of the median distance to the 10th neighbour."""
     max_similarity: float | None = None
     """The similarity of an item to itself, when the matrix's diagonal does not say."""

@@ -82,7 +82,13 @@ def _place_by_rank(lengths: Floats, rows: Ints, distances: Floats, indices: Ints
 
 
 def search_vectors(
-    queries: Floats, rows: Ints, others: Floats, first: int, allowed: Mask, scale: float, lists: Lists
+    queries: Floats,
+    rows: Ints,
+    others: Floats,
+    first: int,
+    allowed: Mask,
+    scale: float,
+    lists: Lists,
 ) -> None:
     """Add the allowed rows of `others`, which start at row `first`, to the queries' lists.
 

@@ -89,7 +89,7 @@ def embed(
         kind(encoding.model_copy(update={"revision": revision}), corpus.media)
         for revision in listed(encoding.revision)
     ]
-    urls = [_with_suffix(to, suffix) for suffix, _ in expand(encoding)]
+    urls = space_urls(encoding, to)
     for url in urls:
         current_provenance(url, "embed")  # Refuse before the work, rather than after it.
 
@@ -121,6 +121,10 @@ def embed(
 
     named = (Skipped(i.id, str(i.content), skipped[i]) for i in items if i in skipped)
     return Embedded(tuple(urls), tuple(named), n_embedded, n_reused)
+
+
+def space_urls(encoding: Encoding, to: str) -> list[str]:
+    return [_with_suffix(to, suffix) for suffix, _ in expand(encoding)]
 
 
 def _with_suffix(url: str, suffix: str) -> str:

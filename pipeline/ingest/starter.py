@@ -52,7 +52,7 @@ def starter_study(files: Iterable[Location]) -> str:
     items = [given.url for given in inputs if given.kind == "items"]
     if not spaces:
         raise InputError("No file holds a space. Name at least one beside the items files.")
-    names = _names([space.url for space in spaces])
+    names = space_names([space.url for space in spaces])
     blocks = [_space_block(name, space, items) for name, space in zip(names, spaces, strict=True)]
     return "\n".join([_HEAD, *blocks, _TAIL])
 
@@ -128,7 +128,7 @@ def _stem(url: str) -> str:
     return name[: name.lower().rindex(suffix(url))] if suffix(url) else name
 
 
-def _names(urls: Sequence[str]) -> list[str]:
+def space_names(urls: Sequence[str]) -> list[str]:
     """File names; where two are equal or a glob, their folders' names; then a number."""
     stems = [_stem(url) for url in urls]
     folders = [PurePosixPath(shown(url)).parent.name.strip("*") for url in urls]

@@ -1,0 +1,121 @@
+"""The commands that make studies and spaces from users' files: init, import, embed and align."""
+
+from typing import Annotated
+
+import typer
+
+from embedgeom.cli import app as options
+from embedgeom.cli.app import DeviceChoice, app
+
+
+@app.command()
+def init(files: Annotated[list[str], typer.Argument(help="Embeddings, and items files.")]) -> None:
+    """Print a commented study for these files, to save and edit."""
+    from embedgeom.ingest.starter import starter_study
+
+    print(starter_study(files), end="")
+
+
+@app.command("import")
+def import_(
+    source: Annotated[str, typer.Argument(help="A file, folder or glob of embeddings.")],
+    to: options.To,
+    items: options.Items = None,
+    key: options.Key = None,
+    label: options.Label = None,
+    append: Annotated[bool, typer.Option("--append", help="Add rows to the space.")] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace the space.")] = False,
+) -> None:
+    """Copy embeddings into a Zarr space, which reruns need not hash again."""
+    from embedgeom.ingest.paths import shown
+    from embedgeom.ingest.stored import import_space
+    from embedgeom.study import load_study
+
+    study = load_study(
+        {"source": source}, None, {"items": items or None, "key": key, "label": label}
+    )
+    n, width = import_space(study.space[0], to, append=append, replace=replace)
+    typer.echo(f"Copied {n:,} rows of width {width:,} to {shown(to)}.", err=True)
+
+
+@app.command()
+def embed(
+    source: Annotated[str, typer.Argument(metavar="FOLDER | MANIFEST.csv")],
+    encoder: Annotated[str, typer.Option(metavar="NAME", help="A name, hf:MODEL or onnx:FILE.")],
+    to: options.To,
+    label: options.Label = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="An option: --set 'layer=[6,12]'."),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="For max_per_label's sample.")] = 0,
+    device: options.Device = DeviceChoice.auto,
+    workers: options.WorkerCount = None,
+    memory: options.Memory = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Make a space from images, audio or text. Only new or changed files are embedded."""
+    from embedgeom import cluster
+    from embedgeom.cli.progress import progress_bar
+    from embedgeom.ingest.paths import shown
+    from embedgeom.inputs import embed_space
+    from embedgeom.study import load_study, nested, parse_changes
+
+    fields = {**nested(parse_changes(changes or ())), "encoder": encoder, "label": label}
+    (spec,) = load_study({"source": source}, None, fields).space
+    hardware = cluster.Hardware(device.value, workers, memory, scheduler)
+    with progress_bar() as progress, cluster.start(hardware, progress.say) as running:
+        embedded = embed_space(spec, to, seed, running, progress)
+    for skipped in embedded.skipped:
+        typer.echo(str(skipped), err=True)
+    typer.echo(
+        f"Embedded {embedded.n_embedded:,} items and reused {embedded.n_reused:,}, into "
+        f"{', '.join(map(shown, embedded.spaces))}.",
+        err=True,
+    )
+
+
+@app.command()
+def align(
+    triplets: Annotated[str, typer.Argument(help="Trials: item_a,item_b,item_c,odd.")],
+    to: options.To,
+    space: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE", help="Frozen vectors. Without them, items get their own."),
+    ] = None,
+    items: Annotated[str | None, typer.Option(metavar="FILE", help="The space's items.")] = None,
+    key: options.Key = None,
+    label: options.Label = None,
+    head: Annotated[str, typer.Option(help="dot, or conv for the paper's decision block.")] = "dot",
+    max_epochs: Annotated[int, typer.Option(min=1, help="Training stops early before this.")] = 100,
+    seed: int = 0,
+) -> None:
+    """Learn a space that predicts people's odd-one-out choices."""
+    from embedgeom.encoders.align import align as train
+
+    report = train(
+        triplets,
+        to,
+        space=space,
+        items=items,
+        key=key,
+        label=label,
+        head=head,  # type: ignore[arg-type]
+        max_epochs=max_epochs,
+        seed=seed,
+    )
+    accuracies = {
+        "test accuracy": report.accuracy,
+        "chance": report.chance,
+        "unaligned space": report.unaligned_accuracy,
+        "noise ceiling": report.noise_ceiling,
+    }
+    for name, accuracy in accuracies.items():
+        if accuracy is not None:
+            print(f"{name:16} {accuracy:.3f}")
+    ending = "stopped improving" if report.converged else "was still improving"
+    typer.echo(
+        f"Trained on {report.n_train:,} trials and tested on {report.n_test:,}. After "
+        f"{report.epochs} epochs it {ending}.",
+        err=True,
+    )

@@ -1,0 +1,133 @@
+"""The commands that run studies: demo, run, plan and correlate."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from embedgeom.cli import app as options
+from embedgeom.cli.app import DeviceChoice, app, split_names
+
+if TYPE_CHECKING:
+    from embedgeom.cluster import Hardware
+    from embedgeom.schemas.study import Study
+
+Sources = Annotated[
+    list[str],
+    typer.Argument(metavar="STUDY.toml | FILES...", help="A study file, or one file a space."),
+]
+
+
+@app.command()
+def demo(
+    out: Annotated[str, typer.Option(metavar="DIR", help="The results folder.")] = "demo-results",
+) -> None:
+    """Run a whole study on six views of 2,000 handwritten digits."""
+    from embedgeom.cluster import Hardware
+    from embedgeom.demo import CREDIT, demo_study
+
+    typer.echo(CREDIT, err=True)
+    _run_and_print(demo_study(out), Hardware())
+
+
+@app.command()
+def run(
+    sources: Sources,
+    items: options.Items = None,
+    kind: options.Kind = None,
+    normalize: options.Normalize = None,
+    out: options.Out = None,
+    store: options.StoreUrl = None,
+    jobs: options.Jobs = None,
+    changes: options.Changes = None,
+    device: options.Device = DeviceChoice.auto,
+    workers: options.WorkerCount = None,
+    memory: options.Memory = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Run a study, reusing whatever the store already has."""
+    from embedgeom.cluster import Hardware
+
+    hardware = Hardware(device.value, workers, memory, scheduler)
+    _run_and_print(_study(sources, items, kind, normalize, out, store, jobs, changes), hardware)
+
+
+@app.command()
+def plan(
+    sources: Sources,
+    items: options.Items = None,
+    kind: options.Kind = None,
+    normalize: options.Normalize = None,
+    out: options.Out = None,
+    store: options.StoreUrl = None,
+    jobs: options.Jobs = None,
+    changes: options.Changes = None,
+    workers: options.WorkerCount = None,
+    memory: options.Memory = None,
+) -> None:
+    """Say what a run would compute and why, and its memory and time. Computes nothing."""
+    from embedgeom.cli.printing import print_forecast
+    from embedgeom.cluster import Hardware
+    from embedgeom.forecast import forecast
+
+    study = _study(sources, items, kind, normalize, out, store, jobs, changes)
+    print_forecast(forecast(study, Hardware(workers=workers, memory=memory)))
+
+
+@app.command()
+def correlate(
+    source: Annotated[
+        str, typer.Argument(metavar="TABLE | DIR", help="A CSV or Parquet table, or results.")
+    ],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write to.")],
+    target: Annotated[str | None, typer.Option(help="What to predict.  [default: eer]")] = None,
+    predictors: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The default is every other measure.")
+    ] = None,
+    changes: options.Changes = None,
+) -> None:
+    """Correlate the measures in a table, or in earlier results, with a target."""
+    from embedgeom.cli.printing import print_summary
+    from embedgeom.correlation import correlate_into
+    from embedgeom.study import parse_changes
+
+    given = {"correlate.target": target, "correlate.predictors": split_names(predictors)}
+    settings = parse_changes(changes or ()) | {k: v for k, v in given.items() if v is not None}
+    print_summary(correlate_into(source, out, settings), out)
+
+
+def _study(
+    sources: list[str],
+    items: list[str] | None,
+    kind: str | None,
+    normalize: str | None,
+    out: str | None,
+    store: str | None,
+    jobs: str | None,
+    assignments: list[str] | None,
+) -> "Study":
+    from embedgeom.ingest.paths import suffix
+    from embedgeom.ingest.starter import space_names
+    from embedgeom.schemas.errors import InputError
+    from embedgeom.study import load_study, parse_changes
+
+    given = {"out": out, "store": store, "jobs": split_names(jobs)}
+    changes = parse_changes(assignments or ()) | {k: v for k, v in given.items() if v is not None}
+    shared = {"items": items or None, "kind": kind, "normalize": normalize}
+    if not any(suffix(source) == ".toml" for source in sources):
+        spaces = dict(zip(space_names(sources), sources, strict=True))
+        return load_study(spaces, {"out": "results", **changes}, shared)
+    if len(sources) > 1:
+        raise InputError("Give one study file, or files of embeddings, but not both.")
+    return load_study(sources[0], changes, shared)
+
+
+def _run_and_print(study: "Study", hardware: "Hardware") -> None:
+    from embedgeom.cli.printing import print_summary
+    from embedgeom.cli.progress import progress_bar
+    from embedgeom.runner import run_study
+
+    with progress_bar() as progress:
+        results = run_study(study, hardware, progress)
+    print_summary(results, results.folder.rpartition("/runs/")[0])
+    if results.failed:
+        raise typer.Exit(1)
