@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+# ruff: noqa: I001
 import sys
 from typing import Annotated
 

@@ -1,0 +1,1 @@
+"""The commands that turn results into answers: report and rank."""

@@ -1,0 +1,1 @@
+"""The commands for scheduled runs: diff and gc."""
