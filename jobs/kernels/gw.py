@@ -7,15 +7,22 @@ matrix X'TY, and no cost matrix is ever formed. Epsilon is on POT's scale.
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from embedgeom.jobs.kernels.anderson import Anderson
 from embedgeom.jobs.kernels.arrays import namespace
-from embedgeom.jobs.kernels.sinkhorn import balance, make_exact
+from embedgeom.jobs.kernels.sinkhorn import Balanced, balance, exact_coupling
 from embedgeom.jobs.kernels.types import Tensor
 
-# The share of the mass that may still move in a step, by precision. Float32 does the long part.
-_TOLERANCES = {"float32": 1e-4, "float64": 1e-6}
+# The relative change in X'TY at which each precision stops. Float32 does the long part.
+_TOLERANCES = {"float32": 1e-5, "float64": 3e-7}
+
+_SETTLED_CHANGE = 2e-3
+_SETTLED_STEPS = 4
+
 _MOST_STEPS = 1000
 _MOST_SCALINGS = 30_000
-_WORST_MARGINAL = 1e-3
+_GOOD_MARGINAL, _WORST_MARGINAL = 1e-5, 1e-3
 
 
 class Solution(NamedTuple):
@@ -36,6 +43,9 @@ def cost_moments(rows: Tensor) -> tuple[float, float]:
 
 def solve(x: Tensor, y: Tensor, epsilon: float | None = None) -> Solution:
     """For two sets of n unit rows. By default, epsilon follows the spread of the costs."""
+    if x.shape[1] > y.shape[1]:  # Both products of size n x n use the first space's width.
+        turned = solve(y, x, epsilon)
+        return turned._replace(coupling=turned.coupling.T)
     xp, n = namespace(x), len(x)
     (square_x, spread_x), (square_y, spread_y) = cost_moments(x), cost_moments(y)
     start = xp.outer(x.mean(axis=0), y.mean(axis=0))
@@ -46,38 +56,65 @@ def solve(x: Tensor, y: Tensor, epsilon: float | None = None) -> Solution:
     if not spread_x * spread_y:
         return Solution(distance(start), distance(start), True, xp.full((n, n), 1 / n**2))
     epsilon = epsilon or 0.1 * spread_x * spread_y
-    coupling, error, converged = _descend(x - x.mean(axis=0), y - y.mean(axis=0), start, epsilon)
-    coupling = make_exact(coupling) / n
-    value = distance(x.T @ coupling @ y) if error <= _WORST_MARGINAL else math.nan
+    balanced, converged = _descend(x - x.mean(axis=0), y - y.mean(axis=0), start, 4 / epsilon)
+    coupling = exact_coupling(balanced)
+    value = distance(x.T @ coupling @ y) if balanced.error <= _WORST_MARGINAL else math.nan
     return Solution(value, distance(start), converged, coupling)
 
 
-def _descend(x: Tensor, y: Tensor, start: Tensor, epsilon: float) -> tuple[Tensor, float, bool]:
-    """On centred rows: Sinkhorn absorbs the means' part of the gradient, which is the largest."""
+def _descend(x: Tensor, y: Tensor, means: Tensor, gain: float) -> tuple[Balanced, bool]:
+    """Iterate X'TY to a fixed point. The rows are centred: Sinkhorn absorbs their means' share."""
     xp, n = namespace(x), len(x)
-    coupling, potential = xp.full((n, n), 1 / n), xp.zeros(n)
-    steps = scalings = 0
-    moved, error, converged = 0.0, 0.0, False
+    state = xp.zeros_like(means), xp.zeros(n), xp.zeros(n)
+    floor = 1e-9 * _norm(x) * _norm(y) / n
+    steps, scalings, change = 0, 0, 1.0
     for dtype, tolerance in _TOLERANCES.items():
-        left, right, means = x.astype(dtype), y.astype(dtype), start.astype(dtype)
-        coupling, potential = coupling.astype(dtype), potential.astype(dtype)
-        converged = False
-        while not converged and steps < _MOST_STEPS and scalings < _MOST_SCALINGS:
-            logits = _gradient(left, right, coupling, means, 4 / epsilon)
-            slack = max(tolerance / 4, min(moved, 1) / 1000)
-            balanced, potential, error, count = balance(logits, potential, slack, 1000)
-            coupling -= balanced
-            before, moved = moved, float(xp.abs(coupling, out=coupling).sum(axis=1).mean())
-            coupling, steps, scalings = balanced, steps + 1, scalings + count
-            # A small step that is larger than the last is leaving a saddle, not arriving.
-            converged = steps > 2 and moved <= min(tolerance, before) and error <= 10 * tolerance
-            if dtype == "float32" and moved < 1e-7 * float(xp.abs(potential).max() + 10):
+        left, right, offset, overlap, potential, trend = (
+            each.astype(dtype) for each in (x, y, means, *state)
+        )
+        logits, kernel = xp.empty((n, n), dtype), xp.empty((n, n), dtype)
+        hastener = _Hastener(overlap, is_settled=steps > 0)
+        while True:
+            xp.matmul(left, ((overlap + offset) * gain) @ right.T, out=logits)
+            slack = max(min(change, 0.1) / 100, tolerance / 2)
+            balanced = balance(logits, kernel, potential + trend, slack, 300)
+            image = ((left.T * balanced.rows) @ kernel * (balanced.columns / n)) @ right
+            residual = image - overlap
+            before, change = change, _norm(residual) / max(_norm(image), floor)
+            steps, scalings = steps + 1, scalings + balanced.iterations
+
+            overlap = hastener.next_point(image, residual, change, before)
+            is_steady = overlap is image and steps > 3 and before / 2 < change < 2 * before
+            trend = (balanced.potential - potential) * (0.9 if is_steady else 0.0)
+            potential = balanced.potential
+
+            converged = change <= tolerance and balanced.error <= _GOOD_MARGINAL
+            rounding = float(np.finfo(dtype).eps) * float(xp.abs(logits[:16]).max()) / 4
+            if converged or change < rounding or steps >= _MOST_STEPS or scalings >= _MOST_SCALINGS:
                 break
-    return coupling, error, converged
+        state = overlap, potential, trend
+    return balanced, converged
 
 
-def _gradient(x: Tensor, y: Tensor, coupling: Tensor, means: Tensor, gain: float) -> Tensor:
-    """gain X (X'TY) Y', with the narrower space in both products of size n x n."""
-    if x.shape[1] <= y.shape[1]:
-        return x @ ((((x.T @ coupling) @ y / len(x) + means) * gain) @ y.T)
-    return (x @ ((x.T @ (coupling @ y) / len(x) + means) * gain)) @ y.T
+class _Hastener:
+    """The problem is not convex, so the descent is hastened only once it is in a basin."""
+
+    def __init__(self, like: Tensor, *, is_settled: bool) -> None:
+        self._mixer = Anderson(like, 6)
+        self._falls = _SETTLED_STEPS * is_settled
+
+    def next_point(self, image: Tensor, residual: Tensor, change: float, before: float) -> Tensor:
+        is_settled = self._falls >= _SETTLED_STEPS
+        self._falls = self._falls + 1 if change < (2 if is_settled else 1) * before else 0
+        if self._falls >= _SETTLED_STEPS and change < _SETTLED_CHANGE:
+            point = self._mixer.propose(image, residual)
+            # A leap against the descent would be aimed at a saddle.
+            if float((point - image + residual).ravel() @ residual.ravel()) >= 0:
+                return point
+            self._falls = 0
+        self._mixer.forget()
+        return image
+
+
+def _norm(array: Tensor) -> float:
+    return float(namespace(array).linalg.norm(array))
