@@ -56,22 +56,22 @@ def of(pair: Pair) -> Step:
         scoring = Scoring(n, n, 0, settings.method)
     else:
         scoring = Scoring(n, settings.sources, pair.config.seed, settings.method)
-    a, b = _tables(pair.a, scoring), _tables(pair.b, scoring)
+    a, b = tables(pair.a, scoring), tables(pair.b, scoring)
     return _correlate(n, *(side.get(name) for name in _DISTANCES for side in (a, b)))
 
 
-def _tables(space: Space, scoring: Scoring) -> dict[str, Step]:
+def tables(space: Space, scoring: Scoring) -> dict[str, Step]:
     edges = graph.edges(space)
-    tables = {
+    found = {
         "rsa_geodesic": _along_graph(edges, None, scoring),
         "rsa_curvature": _along_graph(edges, ricci.curvatures(space), scoring),
     }
     if space.kind != "graph":
-        tables["rsa_direct"] = _direct(space.rows, scoring)
+        found["rsa_direct"] = _direct(space.rows, scoring)
     cells = scoring.n_sources * kernels.column_count(space.n, scoring.n_sources)
     memory = cells * (72 if scoring.method == "spearman" else 40)
     flops = 200 * scoring.n_sources * graph.likely_edges(space)
-    return {name: table.costing(memory=memory, flops=flops) for name, table in tables.items()}
+    return {name: table.costing(memory=memory, flops=flops) for name, table in found.items()}
 
 
 @step("rsa", version=1)

@@ -1,6 +1,6 @@
 """Machine instructions that Numba does not offer: bit scans, and eight float64 lanes at once.
 
-The graph kernels loop over a few dozen values at a time, too few for the compiler to vectorise
+Many kernels loop over a few dozen values at a time, too few for the compiler to vectorise
 by itself. LLVM lowers these to whatever SIMD the processor has. They work only inside kernels,
 where they are called without `builder`.
 """
@@ -12,16 +12,17 @@ from typing import Any, cast
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.core.cgutils import get_or_insert_function
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from embedgeom.jobs.kernels.compiled import Function
 from embedgeom.jobs.kernels.types import Floats
 
 LANES = 8
+WORD_BITS = 64
 
 _BARE: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+LANE_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _LANE_BITS = ir.IntType(LANES)
 _WORD = ir.IntType(64)
 
@@ -44,11 +45,11 @@ class _LanesType(types.Type):
     pass
 
 
-_lanes = _LanesType("float64x8")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+lanes_type = _LanesType("float64x8")
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, LANE_VECTOR))
 
 
-def _instruction(signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def instruction(signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def define(emit: Callable[..., Any]) -> Callable[..., Any]:
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
             operands = [
@@ -62,68 +63,108 @@ def _instruction(signature: Any) -> Callable[[Callable[..., Any]], Callable[...,
     return define
 
 
-def _call(builder: Any, name: str, result: Any, *operands: Any, **options: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *operands: Any, **options: Any) -> Any:
     signature = ir.FunctionType(result, [operand.type for operand in operands])
-    function = get_or_insert_function(builder.module, signature, name)
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, operands, **options)
 
 
+def broadcast(builder: Any, value: Any, count: int) -> Any:
+    undefined = ir.VectorType(value.type, count)(ir.Undefined)
+    first = builder.insert_element(undefined, value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), count)(None))
+
+
+def pointer_to(
+    context: Any, builder: Any, signature: Any, args: Any, vector: Any, at: int = 0
+) -> Any:
+    """A pointer to the vector at `args[at][args[at + 1]]`. Missing indices are 0."""
+    kind, index_kind = signature.args[at : at + 2]
+    indices = [(args[at + 1], index_kind)]
+    if isinstance(index_kind, types.BaseTuple):
+        indices = list(zip(cgutils.unpack_tuple(builder, args[at + 1]), index_kind, strict=True))
+    place = [context.cast(builder, *index, types.intp) for index in indices]
+    place += [_WORD(0)] * (kind.ndim - len(place))
+    array = context.make_array(kind)(context, builder, args[at])
+    item = cgutils.get_item_pointer(context, builder, kind, array, place)
+    return builder.bitcast(item, vector.as_pointer())
+
+
 def _address(builder: Any, values: Any, at: Any) -> Any:
-    return builder.bitcast(builder.gep(values, [at]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(values, [at]), LANE_VECTOR.as_pointer())
 
 
-@_instruction(types.int64(types.int64))
+@instruction(types.int64(types.int64))
 def lowest_bit(builder: Any, word: Any) -> Any:
     """The position of the lowest set bit of a word that has one."""
-    return _call(builder, "llvm.cttz.i64", _WORD, word, ir.IntType(1)(1))
+    return call(builder, "llvm.cttz.i64", _WORD, word, ir.IntType(1)(1))
 
 
-@_instruction(types.int64(types.int64))
+@instruction(types.int64(types.int64))
 def without_lowest_bit(builder: Any, word: Any) -> Any:
     return builder.and_(word, builder.sub(word, _WORD(1)))
 
 
-@_instruction(_lanes(_array, types.int64))
+@instruction(lanes_type(_array, types.int64))
 def load(builder: Any, values: Any, at: Any) -> Any:
     return builder.load(_address(builder, values, at), align=8)
 
 
-@_instruction(types.none(_array, types.int64, _lanes))
+@instruction(types.none(_array, types.int64, lanes_type))
 def store(builder: Any, values: Any, at: Any, lanes: Any) -> Any:
     builder.store(lanes, _address(builder, values, at), align=8)
 
 
-@_instruction(_lanes(types.float64))
+@instruction(lanes_type(types.float64))
 def splat(builder: Any, value: Any) -> Any:
     """One value in every lane."""
-    first = builder.insert_element(_VECTOR(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+    return broadcast(builder, value, LANES)
 
 
-@_instruction(_lanes(_lanes, _lanes))
+@instruction(lanes_type(lanes_type, lanes_type))
 def add(builder: Any, a: Any, b: Any) -> Any:
     return builder.fadd(a, b)
 
 
-@_instruction(_lanes(_lanes, _lanes))
+@instruction(lanes_type(lanes_type, lanes_type))
 def minimum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-@_instruction(types.int64(_lanes, _lanes))
+@instruction(types.int64(lanes_type, lanes_type))
 def below(builder: Any, a: Any, b: Any) -> Any:
     """A bit for each lane in which a < b."""
     return builder.zext(builder.bitcast(builder.fcmp_ordered("<", a, b), _LANE_BITS), _WORD)
 
 
-@_instruction(_lanes(types.int64, _lanes, _lanes))
+@instruction(lanes_type(types.int64, lanes_type, lanes_type))
 def choose(builder: Any, bits: Any, a: Any, b: Any) -> Any:
     """`a` in the lanes whose bit is set, `b` in the others."""
     mask = builder.bitcast(builder.trunc(bits, _LANE_BITS), ir.VectorType(ir.IntType(1), LANES))
     return builder.select(mask, a, b)
 
 
-@_instruction(types.float64(_lanes))
+@instruction(types.float64(lanes_type))
 def smallest(builder: Any, lanes: Any) -> Any:
     name = f"llvm.vector.reduce.fmin.v{LANES}f64"
-    return _call(builder, name, ir.DoubleType(), lanes, fastmath=("nnan", "nsz"))
+    return call(builder, name, ir.DoubleType(), lanes, fastmath=("nnan", "nsz"))
+
+
+def _scores_below(typing: Any, tile: Any, index: Any, bounds: Any, first: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.FloatType(), WORD_BITS)
+        scores = builder.load(pointer_to(context, builder, signature, args, vector), align=4)
+        if isinstance(bounds, types.Array):
+            limits = builder.load(pointer_to(context, builder, signature, args, vector, 2), align=4)
+        else:
+            limits = broadcast(builder, args[2], WORD_BITS)
+        return builder.bitcast(builder.fcmp_ordered("<", scores, limits), _WORD)
+
+    return types.int64(tile, index, bounds, first), generate
+
+
+scores_below = cast(Callable[..., Any], intrinsic(_scores_below))
+"""A bit for each of 64 float32 from `tile[index]` that is below its bound from `bounds[first]`.
+
+`bounds` may also be one number, for all of them.
+"""

@@ -9,9 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embedgeom.jobs.kernels.compiled import kernel, vector_kernel
-from embedgeom.jobs.kernels.search_tiles import TILE, Panel, products
-from embedgeom.jobs.kernels.simd import MASK_LANES, lanes_below, lowest_lane
+from embedgeom.jobs.kernels.compiled import kernel
+from embedgeom.jobs.kernels.instructions import (
+    WORD_BITS,
+    inlined,
+    lowest_bit,
+    scores_below,
+    without_lowest_bit,
+)
+from embedgeom.jobs.kernels.integer_products import fill_tile
+from embedgeom.jobs.kernels.search_tiles import SMALL_TILE, TILE, Panel, float_scores, tile_corners
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 
@@ -32,13 +39,13 @@ def list_size(k: int) -> int:
 
 
 def _margin(k: int) -> int:
-    return 3 + k // 16
+    return 3 + k // 12
 
 
 def empty_candidates(n_rows: int, k: int, bounds: Floats | None = None) -> Candidates:
     capacity = 2 * list_size(k) + 16
     # Tiles are padded, and a padding row must accept nothing.
-    padded = np.full(n_rows + TILE, -np.inf, np.float32)
+    padded = np.full(n_rows + SMALL_TILE, -np.inf, np.float32)
     padded[:n_rows] = np.inf if bounds is None else bounds
     return Candidates(
         np.empty((n_rows, capacity), np.float32),
@@ -52,9 +59,27 @@ def empty_candidates(n_rows: int, k: int, bounds: Floats | None = None) -> Candi
 
 def scan(a: Panel, b: Panel, for_a: Candidates, for_b: Candidates) -> None:
     """Offer every pair of a row of `a` and a row of `b` to both rows' lists, computing it once."""
-    for first_a, first_b, tile in products(a, b):
-        is_mirrored = a is b and first_a == first_b
-        _offer(tile, first_a, first_b, a.rows, b.rows, for_a, for_b, is_mirrored)
+    if a.steps is not None:
+        _scan_integers(a, b, tile_corners(a, b), for_a, for_b, a is b)
+        return
+    buffer = np.empty(TILE * TILE, np.float32)
+    for i, j in tile_corners(a, b).tolist():
+        tile = float_scores(a, i, b, j, buffer)
+        _offer(tile, i, j, a.rows, b.rows, for_a, for_b, a is b and i == j)
+
+
+@kernel
+def _scan_integers(
+    a: Panel, b: Panel, corners: Ints, for_a: Candidates, for_b: Candidates, is_same: bool
+) -> None:
+    # Small enough to be compared while it is still in the cache.
+    tile = np.empty((SMALL_TILE, SMALL_TILE), np.float32)
+    for corner in corners:
+        for i in range(corner[0], min(corner[0] + TILE, len(a.floors)), SMALL_TILE):
+            for j in range(corner[1], min(corner[1] + TILE, len(b.floors)), SMALL_TILE):
+                if i <= j or not is_same:
+                    fill_tile(tile, a, i, b, j)
+                    _offer(tile, i, j, a.rows, b.rows, for_a, for_b, is_same and i == j)
 
 
 @kernel
@@ -75,11 +100,11 @@ def _offer(
         i = first_a + line
         if is_mirrored:
             tile[line, line] = np.inf
-        for start in range(0, tile.shape[1], MASK_LANES):
-            hits = lanes_below(tile, (line, start), bounds_a[i], 0)
+        for start in range(0, tile.shape[1], WORD_BITS):
+            hits = scores_below(tile, (line, start), bounds_a[i], 0)
             while hits:
-                column = start + lowest_lane(hits)
-                hits &= hits - 1
+                column = start + lowest_bit(hits)
+                hits = without_lowest_bit(hits)
                 # The bound may have dropped since the comparison. Trimming clears such entries.
                 scores_a[i, counts_a[i]] = tile[line, column]
                 listed_a[i, counts_a[i]] = rows_b[first_b + column]
@@ -88,10 +113,10 @@ def _offer(
                     _trim(for_a, i)
             if is_mirrored:
                 continue
-            hits = lanes_below(tile, (line, start), bounds_b, first_b + start)
+            hits = scores_below(tile, (line, start), bounds_b, first_b + start)
             while hits:
-                column = start + lowest_lane(hits)
-                hits &= hits - 1
+                column = start + lowest_bit(hits)
+                hits = without_lowest_bit(hits)
                 j = first_b + column
                 scores_b[j, counts_b[j]] = tile[line, column]
                 listed_b[j, counts_b[j]] = rows_a[i]
@@ -100,7 +125,7 @@ def _offer(
                     _trim(for_b, j)
 
 
-@kernel
+@inlined
 def _trim(lists: Candidates, i: int) -> None:
     scores, rows = lists.scores[i, : lists.counts[i]], lists.rows[i]
     bound = lists.bounds[i]
@@ -114,7 +139,7 @@ def _trim(lists: Candidates, i: int) -> None:
     lists.counts[i], lists.bounds[i] = kept, min(bound, lists.bounds[i])
 
 
-@kernel
+@inlined
 def _cut(scores: Floats, fewest: int, most: int) -> np.float32:
     """A value that at most `most` scores are below and, ties permitting, at least `fewest`."""
     low, high = scores[0], scores[0]
@@ -135,7 +160,7 @@ def _cut(scores: Floats, fewest: int, most: int) -> np.float32:
             return middle
 
 
-@vector_kernel
+@inlined
 def _count_below(scores: Floats, bound: np.float32) -> int:
     count = np.int32(0)
     for position in range(len(scores)):

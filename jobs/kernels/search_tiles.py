@@ -1,28 +1,33 @@
-"""Tiles of scores: lower bounds on squared distances, from float32 matrix products."""
+"""Tiles of scores: lower bounds on squared distances, from low-precision matrix products."""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from embedgeom.jobs.kernels import integer_products
 from embedgeom.jobs.kernels.compiled import vector_kernel
-from embedgeom.jobs.kernels.simd import MASK_LANES
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 TILE = 768
+
+# Panels are padded to a multiple of this, which every product and comparison divides.
+SMALL_TILE = 192
 
 # Covers values that underflow in float32.
 _UNDERFLOW = 1e-35
 
 
 class Panel(NamedTuple):
-    """Rows made ready for products, padded to a whole number of masks."""
+    """Rows made ready for products."""
 
     rows: Ints
     values: Floats
+    """Centred rows: float32, or as `integer_products` lays them out."""
     floors: Floats
     """Squared lengths, less the row's share of the rounding error. Infinite for padding."""
+    steps: Floats | None = None
+    """For integer rows, what each must be multiplied by."""
 
 
 def unit_scale(magnitude: float) -> float:
@@ -38,9 +43,11 @@ def centre_of(values: Floats, where: Ints) -> Floats:
 
 def make_panel(rows: Ints, values: Floats, where: Ints, centre: Floats, scale: float) -> Panel:
     """The rows `values[where]`, whose numbers in their space are `rows`."""
-    padded = -(-len(rows) // MASK_LANES) * MASK_LANES
-    centred = np.zeros((padded, values.shape[1]), np.float32)
-    floors = np.full(padded, np.inf, np.float32)
+    floors = np.full(-(-len(rows) // SMALL_TILE) * SMALL_TILE, np.inf, np.float32)
+    if integer_products.is_suitable(values.shape[1]):
+        integers, steps = integer_products.quantise(values, where, centre, scale, floors)
+        return Panel(rows.astype(np.int32), integers, floors, steps)
+    centred = np.zeros((len(floors), values.shape[1]), np.float32)
     floors[: len(rows)] = centre_rows(values, where, centre, scale, centred)
     return Panel(rows.astype(np.int32), centred, floors)
 
@@ -66,18 +73,20 @@ def _centre_rows(values: Floats, where: Ints, centre: Floats, scale: float, out:
     return squares
 
 
-def products(a: Panel, b: Panel) -> Iterator[tuple[int, int, Floats]]:
-    """Each tile's first rows and scores. If `a` is `b`, only those on and above the diagonal."""
-    buffer = np.empty(TILE * TILE, np.float32)
-    starts_a, starts_b = range(0, len(a.floors), TILE), range(0, len(b.floors), TILE)
-    tiles = [(i, j) for i in starts_a for j in starts_b if a is not b or i <= j]
+def tile_corners(a: Panel, b: Panel) -> Ints:
+    """Each tile's first rows. If `a` is `b`, only those on and above the diagonal."""
+    i, j = np.mgrid[: len(a.floors) : TILE, : len(b.floors) : TILE].reshape(2, -1)
+    corners = np.column_stack([i, j])
     # Nearby rows are often close, and good bounds early on spare work later.
-    for i, j in sorted(tiles, key=lambda tile: a is b and tile[0] != tile[1]):
-        left, right = a.values[i : i + TILE], b.values[j : j + TILE]
-        tile = buffer[: len(left) * len(right)].reshape(len(left), len(right))
-        np.matmul(left, right.T, out=tile)
-        _to_scores(tile, a.floors[i:], b.floors[j:])
-        yield i, j, tile
+    return np.concatenate([corners[i == j], corners[i < j]]) if a is b else corners
+
+
+def float_scores(a: Panel, i: int, b: Panel, j: int, buffer: Floats) -> Floats:
+    left, right = a.values[i : i + TILE], b.values[j : j + TILE]
+    tile = buffer[: len(left) * len(right)].reshape(len(left), len(right))
+    np.matmul(left, right.T, out=tile)
+    _to_scores(tile, a.floors[i:], b.floors[j:])
+    return tile
 
 
 @vector_kernel

@@ -1,0 +1,174 @@
+"""Scores from 16-bit integer products, which AVX-512 VNNI does at twice the rate of float32.
+
+Each row is rounded to integers times a step of its own. The rounded rows' distance D is then
+exact but for float32 rounding, and the true one is at least D - e, with e the sum of the two rows'
+rounding errors. For any share t, (D - e)^2 >= (1 - t) D^2 - e^2 / t, which splits into a term for
+each row and their product, just as a float32 score does.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from embedgeom.jobs.kernels.compiled import vector_kernel
+from embedgeom.jobs.kernels.instructions import aligned, broadcast, inlined
+from embedgeom.jobs.kernels.types import Floats, Ints
+
+# The product instruction is written as assembly, because its LLVM name changes between versions.
+binding.initialize_native_asmparser()
+
+# Rows are interleaved in groups, so that one load gets two columns of each row of a group.
+GROUP = 16
+
+# Eight rows against three groups fill 24 of the 32 registers with sums.
+_ROWS, _GROUPS = 8, 3
+
+# The longest integer row whose products fit in 32 bits, with room for rounding.
+_LENGTH = 46_000
+
+# Rounding errors grow with the width and the gaps between neighbours shrink.
+_WIDEST = 1280
+
+
+@cache
+def _has_instructions() -> bool:
+    is_native = config.CPU_NAME is None and config.CPU_FEATURES is None  # type: ignore[attr-defined]
+    return is_native and bool(binding.get_host_cpu_features().get("avx512vnni"))
+
+
+def is_suitable(width: int) -> bool:
+    return width <= _WIDEST and _has_instructions()
+
+
+def quantise(
+    values: Floats, where: Ints, centre: Floats, scale: float, floors: Floats
+) -> tuple[Ints, Floats]:
+    """Fill `floors`, and return the interleaved integer rows and their steps, padded alike."""
+    width = values.shape[1]
+    pairs = -(-width // 2)
+    # Far less than the relative gaps between neighbours, yet large enough to keep e^2 / t small.
+    share = max(2 * math.sqrt(width / 12) / _LENGTH, 0.02 / width)
+    groups = aligned(len(floors) * pairs // 2).view(np.int32).reshape(-1, pairs, GROUP)
+    steps = np.zeros(len(floors), np.float32)
+    groups[len(where) // GROUP :] = 0
+    _quantise(values, where, centre, scale, share, groups, steps, floors)
+    return groups, steps
+
+
+@vector_kernel
+def _quantise(
+    values: Floats,
+    where: Ints,
+    centre: Floats,
+    scale: float,
+    share: float,
+    groups: Ints,
+    steps: Floats,
+    floors: Floats,
+) -> None:
+    width = values.shape[1]
+    centred, integers = np.empty(width), np.zeros(2 * groups.shape[1], np.int16)
+    paired = integers.view(np.int32)
+    for i in range(len(where)):
+        for j in range(width):
+            centred[j] = (values[where[i], j] - centre[j]) * scale
+        squares = fourths = 0.0
+        for j in range(width):
+            squares += centred[j] ** 2
+            fourths += centred[j] ** 4
+        # The fourth powers bound the largest value, and unlike a maximum they vectorise.
+        step = max(math.sqrt(squares) / _LENGTH, fourths**0.25 / 32_767, 1e-30)
+        inverse, length, error = 1 / step, 0.0, 0.0
+        for j in range(width):
+            exact = centred[j] * inverse
+            rounded = np.rint(exact)
+            integers[j] = np.int16(np.int32(rounded))
+            length += rounded**2
+            error += (exact - rounded) ** 2
+        for pair in range(len(paired)):
+            groups[i // GROUP, pair, i % GROUP] = paired[pair]
+        steps[i] = step * math.sqrt(2 * (1 - share))
+        # A millionth covers the float32 arithmetic that turns a product into a score.
+        floors[i] = step**2 * (length * (1 - share - 1e-6) - 2 * error / share) - 1e-35
+
+
+@inlined
+def fill_tile(tile: Floats, a: Any, first_a: int, b: Any, first_b: int) -> None:
+    """The scores of two panels' rows, from these first ones on."""
+    for column in range(0, tile.shape[1], _GROUPS * GROUP):
+        for line in range(0, len(tile), _ROWS):
+            i, j = first_a + line, first_b + column
+            _score_block(
+                tile[line:, column:],
+                a.values[i // GROUP, :, i % GROUP :],
+                b.values[j // GROUP :],
+                (a.floors[i:], a.steps[i:], b.floors[j:], b.steps[j:]),
+            )
+
+
+def _emit_block(typing: Any, out: Any, left: Any, right: Any, factors: Any) -> Any:
+    words, floats = ir.VectorType(ir.IntType(32), GROUP), ir.VectorType(ir.FloatType(), GROUP)
+    multiply_add = ir.FunctionType(words, [words] * 3)
+    places = [(row, group) for row in range(_ROWS) for group in range(_GROUPS)]
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def view(kind: Any, value: Any) -> Any:
+            return context.make_array(kind)(context, builder, value)
+
+        def at(data: Any, *terms: Any) -> Any:
+            for term in terms:
+                data = builder.gep(data, [ir.IntType(64)(term) if isinstance(term, int) else term])
+            return data
+
+        def vector(data: Any, kind: Any) -> Any:
+            return builder.load(builder.bitcast(data, kind.as_pointer()), align=4)
+
+        def times(value: Any, count: int) -> Any:
+            return builder.mul(value, value.type(count))
+
+        tile, rows, groups = view(out, args[0]), view(left, args[1]), view(right, args[2])
+        pairs = builder.extract_value(rows.shape, 0)
+        sums = {place: cgutils.alloca_once_value(builder, words(None)) for place in places}
+        with cgutils.for_range(builder, pairs) as loop:
+            offset = times(loop.index, GROUP)
+            others = [
+                vector(at(groups.data, times(pairs, group * GROUP), offset), words)
+                for group in range(_GROUPS)
+            ]
+            for row in range(_ROWS):
+                own = broadcast(builder, builder.load(at(rows.data, offset, row)), GROUP)
+                for group, other in enumerate(others):
+                    operands = [builder.load(sums[row, group]), own, other]
+                    added = builder.asm(
+                        multiply_add, "vpdpwssd $3, $2, $0", "=v,0,v,v", operands, False
+                    )
+                    builder.store(added, sums[row, group])
+
+        floors_a, steps_a, floors_b, steps_b = (
+            view(factors.dtype, each).data for each in cgutils.unpack_tuple(builder, args[3])
+        )
+        line_length = builder.sdiv(builder.extract_value(tile.strides, 0), pairs.type(4))
+        for row, group in places:
+            product = builder.sitofp(builder.load(sums[row, group]), floats)
+            product = builder.fmul(
+                product, broadcast(builder, builder.load(at(steps_a, row)), GROUP)
+            )
+            product = builder.fmul(product, vector(at(steps_b, group * GROUP), floats))
+            floor = broadcast(builder, builder.load(at(floors_a, row)), GROUP)
+            floor = builder.fadd(floor, vector(at(floors_b, group * GROUP), floats))
+            target = at(tile.data, times(line_length, row), group * GROUP)
+            builder.store(
+                builder.fsub(floor, product), builder.bitcast(target, floats.as_pointer()), align=4
+            )
+
+    return types.none(out, left, right, factors), generate
+
+
+_score_block = cast(Callable[..., Any], intrinsic(_emit_block))
