@@ -101,9 +101,11 @@ def subgraph(context: Context, edges: NDArray[Any], n: int, rows: NDArray[Any]) 
     """The edges among these of n nodes, which are renumbered from 0."""
     numbers = np.full(n, -1)
     numbers[rows] = np.arange(len(rows))
-    ends = np.sort(numbers[edges[:, :2].astype(np.int64)])
-    kept = np.column_stack([ends, edges[:, 2]])[ends[:, 0] >= 0]
-    return Prepared("graph", len(rows), context.write(kept[np.lexsort((kept[:, 1], kept[:, 0]))]))
+    one, other = (numbers[edges[:, end].astype(np.int64)] for end in (0, 1))
+    low, high = np.minimum(one, other), np.maximum(one, other)
+    order = np.argsort(low << 32 | high, kind="stable")[np.count_nonzero(low < 0) :]
+    kept = np.column_stack([low[order], high[order], edges[order, 2]])
+    return Prepared("graph", len(rows), context.write(kept))
 
 
 @step("units", version=1)

@@ -143,17 +143,21 @@ def _with_isolated_nodes(ids: pa.Array, sheets: Sequence[Sheet], origin: str) ->
 
 def _edges(network: Network, ids: pa.Array | None, origin: str) -> NDArray[np.float64]:
     """Without loops or direction. Of repeated edges the shortest stays, as in any path."""
-    proper = network.ends[:, 0] != network.ends[:, 1]
-    ends, lengths = np.sort(network.ends[proper], axis=1), network.lengths[proper]
-    if not len(ends):
+    one, other = network.ends.T
+    proper = one != other
+    low, high = np.minimum(one, other)[proper], np.maximum(one, other)[proper]
+    lengths = network.lengths[proper]
+    if not len(lengths):
         raise InputError(f"{origin} has no edge between two different nodes. Add its edges.")
     if (bad := ~(np.isfinite(lengths) & (lengths > 0))).any():
-        first = ends[bad.argmax()].tolist()
+        first = [int(low[bad.argmax()]), int(high[bad.argmax()])]
         source, target = first if ids is None else ids.take(first).to_pylist()
         raise InputError(
             f"{origin}: the edge between {source!r} and {target!r} has length {lengths[bad][0]:g} "
             f"({bad.sum():,} such in all). Give every edge a positive, finite length."
         )
-    order = np.lexsort((lengths, ends[:, 1], ends[:, 0]))
-    edges = np.column_stack([ends[order], lengths[order]]).astype(np.float64)
-    return edges[np.r_[True, (edges[1:, :2] != edges[:-1, :2]).any(axis=1)]]
+    codes = low.astype(np.int64) << 32 | high
+    order = np.argsort(codes, kind="stable")
+    starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
+    shortest = np.minimum.reduceat(lengths[order].astype(np.float64), starts)
+    return np.column_stack([low[order[starts]], high[order[starts]], shortest])

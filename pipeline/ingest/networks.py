@@ -62,18 +62,28 @@ def from_sparse(matrix: Any, request: Request) -> Network:
             f"{request.origin} has shape {matrix.shape}, and is read only as a graph's square "
             "adjacency matrix. For vectors or distances, save it dense, with .toarray()."
         )
-    adjacency = sparse.csr_array(matrix.astype(np.float64))
+    adjacency = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+    adjacency.sum_duplicates()
     adjacency.eliminate_zeros()
-    one_triangle = not sparse.tril(adjacency, -1).nnz or not sparse.triu(adjacency, 1).nnz
+    entries = adjacency.tocoo()
+    kept = entries.row < entries.col
+    if not kept.any() or not (entries.row > entries.col).any():
+        kept[:] = True  # One triangle only.
+    elif (adjacency != adjacency.T).nnz:
+        _check_symmetric(adjacency, request.origin)
+        kept[:] = True
+    ends = np.column_stack([entries.row[kept], entries.col[kept]])
+    return Network(ends, entries.data[kept], matrix.shape[0])
+
+
+def _check_symmetric(adjacency: Any, origin: str) -> None:
     apart = abs(adjacency - adjacency.T) > 1e-5 * abs(adjacency)
-    if apart.nnz and not one_triangle:
+    if apart.nnz:
         row, column = (int(axis[0]) for axis in apart.nonzero())
         raise InputError(
-            f"{request.origin} is not symmetric: ({row}, {column}) is {adjacency[row, column]:g}, "
+            f"{origin} is not symmetric: ({row}, {column}) is {adjacency[row, column]:g}, "
             f"and the reverse {adjacency[column, row]:g}. Make it so, with a.maximum(a.T)."
         )
-    edges = adjacency.tocoo()
-    return Network(np.column_stack([edges.row, edges.col]), edges.data, matrix.shape[0])
 
 
 def _length(edge: tuple[Any, Any, dict[str, Any]], request: Request) -> float:
