@@ -11,10 +11,11 @@ from embedgeom.jobs import correlate, registry
 from embedgeom.jobs.job import Findings, Outcome, Row
 from embedgeom.jobs.observations import NAME_COLUMNS, POOLED, names_of
 from embedgeom.one_call import bare_session
+from embedgeom.outages import using_storage
 from embedgeom.outcomes import read_measurements, read_setting_files
 from embedgeom.planner import Subject
-from embedgeom.publish import check_out, publishing
-from embedgeom.results import Results, open_results
+from embedgeom.publish import Publication, publishing
+from embedgeom.results import Results, open_results, read_manifest
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.study import load_config
@@ -24,11 +25,17 @@ _TABLES = ("correlations", "regressions", "notes")
 
 def correlate_into(source: str, out: str, changes: Mapping[str, Any]) -> Results:
     """Correlate a CSV or Parquet table, or a results folder, and publish to `out`."""
-    previous = check_out(out, _TABLES)
-    if previous is not None and previous["command"] != "correlate":
-        raise InputError(f"{shown(out)} holds a study's results. Choose another --out.")
+    with publishing(out, _TABLES) as publication:
+        previous = read_manifest(out)
+        if previous is not None and previous["command"] != "correlate":
+            raise InputError(f"{shown(out)} holds a study's results. Choose another --out.")
+        _correlate(source, changes, publication)
+    return open_results(publication.folder)
+
+
+def _correlate(source: str, changes: Mapping[str, Any], publication: Publication) -> None:
     config = load_config(changes)
-    tables, measures = _read(source)
+    tables, measures = read_rows(source)
     files = read_setting_files([config])
     collected = Collected()
     with bare_session() as session:
@@ -37,17 +44,16 @@ def correlate_into(source: str, out: str, changes: Mapping[str, Any]) -> Results
             findings = Findings(spaces, pairs, config, measures, files)
             outcome: Outcome = session.compute(partial(correlate.of, findings))
             collected.add("correlate", Subject(None, (), variant), outcome)
-    with publishing(out) as publication:
+    with using_storage(publication.out):
         for name in _TABLES:
             publication.write_table(name, to_arrow(name, collected.rows[name]))
         settings = {"source": shown(source), **manifest.describe_config(config, ["correlate"])}
         header = manifest.header(publication.id, "correlate", _TABLES)
         publication.write_manifest({**header, "settings": settings, "steps": []})
         publication.commit(_TABLES)
-    return open_results(publication.folder)
 
 
-def _read(source: str) -> tuple[list[list[Row]], dict[str, dict[str, str]]]:
+def read_rows(source: str) -> tuple[list[list[Row]], dict[str, dict[str, str]]]:
     """The rows of `spaces` and `pairs`, and the measures in each."""
     measures = {name: registry.measures(name) for name in ("spaces", "pairs")}
     if suffix(source) not in (".csv", ".tsv", ".txt", ".parquet"):

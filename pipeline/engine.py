@@ -3,19 +3,25 @@
 import heapq
 import inspect
 import itertools
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from embedgeom.cluster import Workers
 from embedgeom.jobs.steps import Layout, NotApplicable, Rounds, Shard, Step, alone
+from embedgeom.outages import RESUME, Outage, lost_scheduler, stop_if_outage
 from embedgeom.schemas.records import stored_paths
 from embedgeom.step_graph import Commit, Graph, Node, Version, result_record
 from embedgeom.store import Store, step_folder
 from embedgeom.worker import Failure, Report, ShardContext, Skipped, call_step, run_shard
+
+# Long enough for a queue or an autoscaler to replace the workers.
+SECONDS_WITHOUT_WORKERS = 900.0
+_SECONDS_BETWEEN_CHECKS = 2.0
 
 
 @dataclass
@@ -33,17 +39,13 @@ class _Running:
     node: Node
     priority: int
     rounds: Rounds[Any]
-    committed: dict[str, Any]
+    committed: dict[str, Any] = field(default_factory=dict)
     """Shard records left by an earlier attempt."""
     work: Work = field(default_factory=Work)
     results: list[Any] = field(default_factory=list)
     waiting: int = 0
     written: set[str] = field(default_factory=set)
     is_over: bool = False
-
-    @property
-    def shard_folder(self) -> str:
-        return f"{step_folder(self.node.step.key)}/shards"
 
 
 Observer = Callable[[Step, float], None]
@@ -83,15 +85,15 @@ class Engine:
         if not (paths := paths - self._repaired) or len(self._repaired) > 4 * len(graph.nodes):
             return False
         self._repaired |= paths
-        for key, node in graph.nodes.items():
-            if paths.intersection(stored_paths(self.store.load(node.record))):
+        nodes = graph.nodes.values()
+        for node, commit in zip(nodes, self.store.load_many(n.record for n in nodes), strict=True):
+            if paths.intersection(stored_paths(commit)):
                 self.store.forget(node.record)
             if paths.intersection(stored_paths(self.earlier(node))):
                 self.store.forget(node.version_record)
-            folder = f"{step_folder(key)}/shards"
-            for name, record in self.store.load_all(folder).items():
-                if paths.intersection(stored_paths(record)):
-                    self.store.forget(f"{folder}/{name}")
+            # All of them: damage seldom comes alone, and each find would cost another pass.
+            if paths.intersection(stored_paths(self.store.load_all(node.shard_folder))):
+                self.store.forget_all(node.shard_folder)
         return True
 
     def earlier(self, node: Node) -> Any:
@@ -127,11 +129,24 @@ class _Pass:
     def run(self) -> None:
         try:
             while self._fill():
-                future = self.finished.get()
+                future = self._next_finished()
                 self._receive(*self.in_flight.pop(future), _report_of(future))
         finally:
             for future in self.in_flight:
                 future.cancel()
+
+    def _next_finished(self) -> Future[Report]:
+        client, last_seen = self.workers.client, time.monotonic()
+        while True:
+            try:
+                return self.finished.get(timeout=_SECONDS_BETWEEN_CHECKS)
+            except Empty:
+                if client is not None and client.status != "running":
+                    raise lost_scheduler() from None
+            if client is None or client.nthreads():
+                last_seen = time.monotonic()
+            elif time.monotonic() > last_seen + SECONDS_WITHOUT_WORKERS:
+                raise Outage(f"The Dask scheduler has lost all its workers. {RESUME}")
 
     def _fill(self) -> bool:
         """Keep every slot busy, with a little in hand to hide the scheduler's delay."""
@@ -155,17 +170,19 @@ class _Pass:
         step = node.step
         for parent in step.parents:
             if isinstance(result := self.results[parent.key], Failure | Skipped):
+                if isinstance(result, Skipped):
+                    self._commit(node, result)
                 self._end(node, result, Work())
                 return
         arguments = step.resolve(self.results)
-        if inspect.isgeneratorfunction(step.kind.function):
-            memory, earlier = self.workers.resources.shard_memory, self.engine.earlier(node)
-            layout = Layout(memory, self.workers.slots, self.engine.chunk_rows, earlier)
+        if _has_rounds(node):
+            resources, earlier = self.workers.resources, self.engine.earlier(node)
+            memory, slots = resources.shard_memory, self.workers.slots
+            layout = Layout(memory, slots, self.engine.chunk_rows, earlier, resources.device)
             rounds = step.kind.function(layout, **arguments)
+            running = _Running(node, priority, rounds, self.store.load_all(node.shard_folder))
         else:
-            rounds = alone(call_step, step.kind, arguments)
-        running = _Running(node, priority, rounds, {})
-        running.committed = self.store.load_all(running.shard_folder)
+            running = _Running(node, priority, alone(call_step, step.kind, arguments))
         self._advance(running, None)
 
     def _advance(self, running: _Running, results: list[Any] | None) -> None:
@@ -193,8 +210,9 @@ class _Pass:
     def _submit(self, running: _Running, position: int, shard: Shard) -> None:
         if running.is_over:
             return
-        context = ShardContext(self.store, self.workers.resources, running.node.step.key)
-        record = None if shard.function is call_step else f"{running.shard_folder}/{shard.key}"
+        node = running.node
+        context = ShardContext(self.store, self.workers.resources, node.step.key)
+        record = f"{node.shard_folder}/{shard.key}" if _has_rounds(node) else None
         future = self.workers.executor.submit(run_shard, shard, context, record)
         self.in_flight[future] = running, position
         future.add_done_callback(self.finished.put)
@@ -217,18 +235,26 @@ class _Pass:
     def _conclude(self, running: _Running, result: Any) -> None:
         running.is_over = True
         node = running.node
-        if not isinstance(result, Failure):
+        if isinstance(result, Failure):
+            stop_if_outage(result.message)
+        else:
             try:
-                self.store.save(node.record, Commit(result, node.step.capacity))
-                self.store.save(node.version_record, Version(node.step.key, node.step.recipe))
-                self._tidy(running, result)
-            except Exception as error:
+                self._commit(node, result)
+            except TypeError as error:  # The job returned something that no record can hold.
                 result = Failure.of(error)
+            else:
+                self._tidy(running, result)
         self._end(node, result, running.work)
+
+    def _commit(self, node: Node, result: Any) -> None:
+        # The hint goes second, so that a kill in between leaves growth its earlier result.
+        self.store.save(node.record, Commit(result, node.step.capacity))
+        self.store.save(node.version_record, Version(node.step.key, node.step.recipe))
 
     def _tidy(self, running: _Running, result: Any) -> None:
         """Delete what only the step's own later rounds needed."""
-        self.store.delete(running.shard_folder)
+        if _has_rounds(running.node):
+            self.store.forget_all(running.node.shard_folder)
         own = step_folder(running.node.step.key)
         for path in running.written.difference(stored_paths(result)):
             if path.startswith(own):
@@ -236,14 +262,16 @@ class _Pass:
 
     def _end(self, node: Node, result: Any, work: Work) -> None:
         key = node.step.key
-        if isinstance(result, Skipped) and not work.shards:
-            self.store.save(node.record, Commit(result, node.step.capacity))
         self.results[key], self.engine.work[key] = result, work
         self.done_weight += _weight(node)
         for priority in self.children[key]:
             self.blockers[priority] -= 1
             if not self.blockers[priority]:
                 heapq.heappush(self.ready, priority)
+
+
+def _has_rounds(node: Node) -> bool:
+    return inspect.isgeneratorfunction(node.step.kind.function)
 
 
 def _weight(node: Node) -> float:
@@ -253,5 +281,7 @@ def _weight(node: Node) -> float:
 def _report_of(future: Future[Report]) -> Report:
     try:
         return future.result()
-    except Exception as error:  # The shard's worker kept dying, or the scheduler is gone.
+    except CancelledError:
+        raise lost_scheduler() from None
+    except Exception as error:  # Each worker that took the shard died.
         return Report(Failure.of(error))

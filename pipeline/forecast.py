@@ -8,7 +8,7 @@ from typing import Any
 from embedgeom import cluster
 from embedgeom.cluster import Hardware
 from embedgeom.ingest.paths import locate, shown
-from embedgeom.inputs import Input, guess_sources, open_sources, with_embeddings
+from embedgeom.inputs import Input, read_inputs, with_embeddings
 from embedgeom.jobs.steps import Note
 from embedgeom.planner import make_plan
 from embedgeom.schemas.study import Study, StudySpace
@@ -43,7 +43,7 @@ def forecast(study: Study, hardware: Hardware) -> Forecast:
     unread = [shown(spec.source) for spec in study.space if spec.encoder]
     study, _ = with_embeddings(study, url or "", _already_embedded)
     with cluster.threads(resources) as workers:
-        inputs = guess_sources(open_sources(study), store, workers)
+        inputs = read_inputs(study, store, workers, guess=True)
     plan = make_plan(study, inputs)
     missing = {node.step.key: node for node in plan.graph.missing(plan.graph.stored(store))}
     plan.graph.check_memory(missing, resources.memory)

@@ -2,22 +2,23 @@
 
 import math
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from embedgeom.cluster import Workers
+from embedgeom.cluster import Workers, threads
 from embedgeom.ingest import open_source
+from embedgeom.ingest.paths import shown
 from embedgeom.ingest.source import ArrayRows, Source
 from embedgeom.jobs.steps import Note
 from embedgeom.prepare import Scan, scan
 from embedgeom.progress import Progress
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError
-from embedgeom.schemas.records import digest
+from embedgeom.schemas.records import Record, digest
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.schemas.study import Study, StudySpace
 from embedgeom.store import Store, ZarrStore
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
 # `plan` reads a source up to this size, which takes a moment.
 _QUICK_VALUES = 2**24
 
+# Values that may travel to a worker inside a task.
+_LARGEST_SENT = 2**15
+
 
 @dataclass(frozen=True)
 class Input:
@@ -37,59 +41,75 @@ class Input:
     """False when `plan` has only assumed what the source holds."""
 
 
-def open_sources(study: Study) -> list[Source]:
-    return [open_source(spec) for spec in study.space]
+class _LastScan(Record):
+    shape: Sequence[int]
+    scan: Scan
 
 
-def scan_sources(sources: Sequence[Source], store: Store, workers: Workers) -> list[Input]:
-    """Hash every source that does not vouch for its blocks, or that has never been checked."""
-    known = [_checked_before(source, store) for source in sources]
-    fresh = iter(scan([s for s, k in zip(sources, known, strict=True) if not k], workers.executor))
-    return [Input(s, k or next(fresh)) for s, k in zip(sources, known, strict=True)]
+def read_inputs(
+    study: Study, store: Store, workers: Workers, *, guess: bool = False
+) -> list[Input]:
+    """Open each source, and hash it unless it vouches for blocks that were checked before.
+
+    With `guess`, a large file is taken to be as the last run found it.
+    """
+    sources = [open_source(spec) for spec in study.space]
+    hints = store.load_many(map(_hint, study.space, sources))
+    known = [_without_reading(*each, guess) for each in zip(sources, hints, strict=True)]
+    unknown = [source for source, each in zip(sources, known, strict=True) if each is None]
+    with threads(workers.resources) as here:
+        # Rows in this process are hashed here, which is quicker than sending them anywhere.
+        held = iter(scan([s for s in unknown if _is_in_memory(s)], here.executor))
+    files = iter(scan([s for s in unknown if not _is_in_memory(s)], workers.executor))
+    return [
+        each or Input(source, next(held if _is_in_memory(source) else files))
+        for source, each in zip(sources, known, strict=True)
+    ]
 
 
-def guess_sources(sources: Sequence[Source], store: Store, workers: Workers) -> list[Input]:
-    """As `scan_sources`, but a large source is taken to be as the last run found it."""
-    inputs = []
-    for source in sources:
-        if math.prod(source.rows.shape) <= _QUICK_VALUES or _checked_before(source, store):
-            inputs += scan_sources([source], store, workers)
-            continue
-        nothing = np.empty(0, np.int64)
-        unseen = Scan(source.block_hashes or [_last_scan(source)], nothing, nothing)
-        last = None if source.block_hashes else store.load(_last_scan(source))
-        inputs.append(Input(source, last or unseen, is_read=bool(source.block_hashes)))
-    return inputs
+def remember_scans(study: Study, inputs: Sequence[Input], store: Store) -> None:
+    for spec, each in zip(study.space, inputs, strict=True):
+        if not _is_in_memory(each.source):
+            shape = [int(size) for size in each.source.rows.shape]
+            store.save(_hint(spec, each.source), _LastScan(shape, each.scan))
 
 
-def remember_scans(inputs: Sequence[Input], store: Store) -> None:
-    for each in inputs:
-        store.save(_last_scan(each.source), each.scan)
+def _without_reading(source: Source, last: _LastScan | None, guess: bool) -> Input | None:
+    if _is_in_memory(source):
+        return None
+    found = last.scan if last and tuple(last.shape) == source.rows.shape else None
+    if found and tuple(found.hashes) == source.block_hashes:
+        return Input(source, found)
+    if not guess or math.prod(source.rows.shape) <= _QUICK_VALUES:
+        return None
+    nothing = np.empty(0, np.int64)
+    if source.block_hashes:
+        return Input(source, Scan(source.block_hashes, nothing, nothing))
+    return Input(source, found or Scan([uuid.uuid4().hex], nothing, nothing), is_read=False)
 
 
-def _last_scan(source: Source) -> str:
-    return f"latest/{digest([source.origin, source.rows.shape])}"
+def _hint(spec: SpaceSpec, source: Source) -> str:
+    return f"latest/{digest([source.origin, spec.key, source.kind])}"
 
 
-def _checked_before(source: Source, store: Store) -> Scan | None:
-    last: Scan | None = store.load(_last_scan(source)) if source.block_hashes else None
-    return last if last and tuple(last.hashes) == source.block_hashes else None
+def _is_in_memory(source: Source) -> bool:
+    return isinstance(source.rows, ArrayRows)
 
 
-@contextmanager
-def shared_with_workers(sources: Sequence[Source], store: ZarrStore) -> Iterator[list[Source]]:
-    """The sources, with large arrays moved from this process to where workers can read them."""
-    folder = f"uploads/{uuid.uuid4().hex}"
-    shared = []
-    try:
-        for position, source in enumerate(sources):
-            if isinstance(source.rows, ArrayRows) and source.rows.values.size > 2**15:
-                path = store.write_array(f"{folder}/{position}", source.rows.values)
-                source = replace(source, rows=_Uploaded(store, path, source.rows.shape))
-            shared.append(source)
-        yield shared
-    finally:
-        store.delete(folder)
+def for_workers(
+    inputs: Sequence[Input], store: ZarrStore, folder: str
+) -> tuple[list[Input], dict[str, NDArray[Any]]]:
+    """The inputs with large arrays in memory replaced by stored ones, and what to store where."""
+    shared, uploads = [], {}
+    for position, each in enumerate(inputs):
+        rows = each.source.rows
+        if isinstance(rows, ArrayRows) and rows.values.size > _LARGEST_SENT:
+            uploads[path := f"{folder}/{position}"] = rows.values
+            each = replace(
+                each, source=replace(each.source, rows=_Uploaded(store, path, rows.shape))
+            )
+        shared.append(each)
+    return shared, uploads
 
 
 @dataclass(frozen=True)
@@ -119,6 +139,11 @@ def embed_space(
     )
 
 
+def embedded_name(spec: StudySpace) -> str:
+    """Studies that share a store may give one name to different things."""
+    return digest([spec.dataset, spec.name, spec.encoder, shown(spec.source)])
+
+
 Embed = Callable[[StudySpace, str], tuple[Sequence[str | None], Sequence[Note]]]
 """Given a space with an encoder and a place in the store: its spaces' URLs, and any notes.
 
@@ -141,7 +166,7 @@ def with_embeddings(
             continue
         if not isinstance(spec.source, str):
             raise InputError(f"Space {spec.name!r} has an encoder, so its source must be a path.")
-        urls, skipped = embed(spec, f"{store}/spaces/{digest([spec.dataset, spec.name])}.zarr")
+        urls, skipped = embed(spec, f"{store}/spaces/{embedded_name(spec)}.zarr")
         plain = spec.model_fields_set & SpaceSpec.model_fields.keys() - Encoding.model_fields.keys()
         for url, (suffix, tags) in zip(urls, expand(spec), strict=True):
             if url is None:

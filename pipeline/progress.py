@@ -2,6 +2,9 @@
 
 from embedgeom.jobs.steps import Step
 
+SECONDS_BETWEEN_LINES = 10
+"""How often progress is written where there is no terminal to draw on."""
+
 
 class Progress:
     """Says nothing. The command line's subclasses draw a bar, or write a log."""

@@ -5,22 +5,26 @@ folder, every name in `OUT` links through `runs/.current`, so swapping that one 
 them. Where there are no links, replacing `run.json` commits, and the other names are then copied.
 """
 
+import errno
 import json
 import os
 import posixpath
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
 
-from embedgeom.ingest.paths import is_local, locate, shown, write_whole
+from embedgeom import locks
+from embedgeom.ingest.paths import is_local, locate, shown, write_whole, writing_whole
+from embedgeom.outages import Outage, using_storage
 from embedgeom.results import MANIFEST, REPORT, read_manifest
 from embedgeom.schemas.errors import InputError
 
 _CURRENT = "runs/.current"
+_NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 def write_parquet(url: str, table: pa.Table) -> None:
@@ -29,7 +33,8 @@ def write_parquet(url: str, table: pa.Table) -> None:
     sink = pa.BufferOutputStream()
     text = [field.name for field in table.schema if field.type == pa.string()]
     pq.write_table(table, sink, use_dictionary=text)
-    write_whole(url, memoryview(sink.getvalue()))
+    with using_storage(url):
+        write_whole(url, memoryview(sink.getvalue()))
 
 
 def published_names(tables: Iterable[str]) -> list[str]:
@@ -52,6 +57,12 @@ def check_out(out: str, tables: Iterable[str]) -> Mapping[str, Any] | None:
     return manifest
 
 
+def published_ids(out: str) -> set[str]:
+    """The run that `out` shows. A kill while it was published may have left two."""
+    manifests = read_manifest(out), read_manifest(f"{out}/{_CURRENT}")
+    return {manifest["id"] for manifest in manifests if manifest}
+
+
 class Publication:
     """One run's folder."""
 
@@ -71,7 +82,9 @@ class Publication:
         tables = list(tables)
         previous = check_out(self.out, tables)
         filesystem, root = locate(self.out)
-        present = {posixpath.basename(path) for path in filesystem.ls(f"{root}/runs/{self.id}")}
+        present = set(
+            map(posixpath.basename, filesystem.ls(f"{root}/runs/{self.id}", detail=False))
+        )
         names = [name for name in published_names(tables) if name in present]
         self.is_committed = True
         if not (is_local(self.out) and self._link(root, names)):
@@ -81,10 +94,13 @@ class Publication:
 
     def _link(self, root: str, names: list[str]) -> bool:
         """False if the file system has no symbolic links."""
+        _flush_to_disk(f"{root}/runs/{self.id}")
         try:
             os.symlink(self.id, swap := f"{root}/runs/.{self.id}")
-        except OSError:
-            return False
+        except OSError as error:
+            if error.errno in _NO_LINKS:
+                return False
+            raise
         if not os.path.islink(f"{root}/{_CURRENT}"):
             _remove(self.out, _CURRENT)
         os.replace(swap, f"{root}/{_CURRENT}")
@@ -102,33 +118,56 @@ class Publication:
         )
         for name in names[:-1]:
             source = f"{root}/runs/{self.id}/{name}"
-            with filesystem.open(f"{root}/{name}", "wb") as copy:
+            with writing_whole(f"{self.out}/{name}") as copy:
                 if filesystem.isdir(source):
                     _join_parts(filesystem, source, copy)
                 else:
                     copy.write(filesystem.cat_file(source))
 
 
+def _flush_to_disk(folder: str) -> None:
+    """Without this, a power cut could keep the new link and lose the tables behind it."""
+    for parent, _, names in os.walk(folder):
+        for name in (*names, "."):
+            descriptor = os.open(f"{parent}/{name}", os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
 def _join_parts(filesystem: Any, folder: str, copy: Any) -> None:
     """A folder cannot be replaced whole on an object store, so its parts become one file."""
     import pyarrow.parquet as pq
 
-    parts = sorted(filesystem.ls(folder, detail=False))
+    parts = sorted(
+        part for part in filesystem.ls(folder, detail=False) if part.endswith(".parquet")
+    )
     with pq.ParquetWriter(copy, pq.read_schema(parts[0], filesystem=filesystem)) as writer:
         for part in parts:
-            writer.write_table(pq.read_table(part, filesystem=filesystem))
+            writer.write_table(pq.read_table(part, filesystem=filesystem, partitioning=None))
 
 
 @contextmanager
-def publishing(out: str) -> Iterator[Publication]:
-    """A new run's folder, which is removed again unless the run commits."""
-    publication = Publication(out)
-    try:
-        yield publication
-    finally:
-        if not publication.is_committed:
-            with suppress(OSError):
-                _remove(out, f"runs/{publication.id}")
+def publishing(out: str, tables: Iterable[str]) -> Iterator[Publication]:
+    """The lock on `out`, and a new run's folder, which is removed again unless the run commits."""
+    with ExitStack() as stack:
+        with using_storage(out):
+            check_out(out, tables)
+            try:
+                stack.enter_context(locks.holding(f"{out}/runs/.lock"))
+            except locks.Busy as holder:
+                raise InputError(
+                    f"Another run is writing to {shown(out)} ({holder}). Wait for it to end, or "
+                    "choose another --out."
+                ) from None
+        publication = Publication(out)
+        try:
+            yield publication
+        finally:
+            if not publication.is_committed:
+                with suppress(Outage), using_storage(out):
+                    _remove(out, f"runs/{publication.id}")
 
 
 def _is_our_link(out: str, name: str) -> bool:

@@ -10,26 +10,28 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, Literal
 
-from embedgeom import cluster, manifest
+from embedgeom import cluster, locks, manifest
 from embedgeom.cluster import Hardware, Workers
 from embedgeom.collect import collect, to_arrow
 from embedgeom.engine import Engine
-from embedgeom.ingest.paths import Location, shown
+from embedgeom.ingest.paths import Location, is_partial, locate, shown
 from embedgeom.inputs import (
     Input,
     embed_space,
-    open_sources,
+    embedded_name,
+    for_workers,
+    read_inputs,
     remember_scans,
-    scan_sources,
-    shared_with_workers,
     with_embeddings,
 )
 from embedgeom.jobs import registry
 from embedgeom.jobs.steps import Note
 from embedgeom.large_tables import LARGE_TABLES, part_shards
+from embedgeom.outages import stop_if_outage, using_scheduler, using_storage
 from embedgeom.planner import Plan, Subject, make_plan
 from embedgeom.progress import Progress
-from embedgeom.publish import Publication, check_out, publishing
+from embedgeom.publish import Publication, publishing
+from embedgeom.registration import Registration
 from embedgeom.report import write_report
 from embedgeom.results import REPORT, Results, open_results
 from embedgeom.schemas.errors import InputError
@@ -107,55 +109,75 @@ def _run_into(
     out: str, store: ZarrStore, study: Study, hardware: Hardware, progress: Progress
 ) -> Results:
     started = time.perf_counter()
-    check_out(out, registry.tables())
     store.check()
     with ExitStack() as stack:
+        publication = stack.enter_context(publishing(out, registry.tables()))
+        registration = Registration(store, publication.id, out, study.out or out, progress.say)
+        stack.enter_context(registration)
         workers = stack.enter_context(cluster.start(hardware, progress.say))
-        embed = partial(_embed, study.seed, store, workers, progress)
+        stack.enter_context(using_scheduler(workers.client))
+        embed = partial(_embed, study.seed, store, registration, workers, progress)
         study, skipped = with_embeddings(study, store.url, embed)
 
         progress.update("reading the sources", 0)
-        sources = open_sources(study)
+        planned = inputs = read_inputs(study, store, workers)
+        uploads: Mapping[str, Any] = {}
         if workers.client is not None:
-            _check_workers_share(store, workers)
-            sources = stack.enter_context(shared_with_workers(sources, store))
-        inputs = scan_sources(sources, store, workers)
-        plan = make_plan(study, inputs)
+            planned, uploads = for_workers(inputs, store, f"uploads/{publication.id}")
+        plan = make_plan(study, planned)
         for (dataset, name), notes in skipped.items():
             plan.notes += [("embed", Subject(dataset, (name,), DEFAULT_VARIANT), n) for n in notes]
         needed = plan.graph.missing(plan.graph.stored(store))
         plan.graph.check_memory((node.step.key for node in needed), workers.resources.memory)
 
-        store.create()
-        remember_scans(inputs, store)
-        publication = stack.enter_context(publishing(out))
+        # All input has been checked. From here on the run leaves something behind.
+        registration.keep(plan.graph.nodes)
+        _check_workers_share(store, workers)
+        remember_scans(study, inputs, store)
+        stack.callback(store.delete, f"uploads/{publication.id}")
+        for path, values in uploads.items():
+            store.put_array(path, values)
         engine = Engine(store, workers, study.chunk_rows, progress.on_shard)
-        results = _compute(plan, engine, publication)
+        results = _compute(plan, engine, publication, registration)
         progress.update("publishing", 1)
-        _publish(plan, inputs, engine, results, publication, time.perf_counter() - started)
-        store.save(f"runs/{publication.id}", {"out": shown(out), "keys": list(plan.graph.nodes)})
+        with using_storage(out):
+            _publish(plan, inputs, engine, results, publication, time.perf_counter() - started)
+        registration.finish()
     return open_results(publication.folder)
 
 
 def _embed(
-    seed: int, store: ZarrStore, workers: Workers, progress: Progress, spec: StudySpace, to: str
+    seed: int,
+    store: ZarrStore,
+    registration: Registration,
+    workers: Workers,
+    progress: Progress,
+    spec: StudySpace,
+    to: str,
 ) -> tuple[Sequence[str], Sequence[Note]]:
-    store.create()
-    embedded = embed_space(spec, to, seed, workers, progress)
+    name = embedded_name(spec)
+    registration.keep(spaces=[name])
+    _check_workers_share(store, workers)
+    with locks.waiting_for(
+        f"{store.url}/locks/{name}",
+        lambda holder: progress.say(f"Waiting for another run to embed {spec.name} ({holder})."),
+    ):
+        embedded = embed_space(spec, to, seed, workers, progress)
     return embedded.spaces, [Note("file_skipped", str(each)) for each in embedded.skipped]
 
 
 def _check_workers_share(store: ZarrStore, workers: Workers) -> None:
-    store.create()
-    blind = [worker for worker, sees in workers.client.run(store.check).items() if not sees]
-    if blind:
+    sight = {} if workers.client is None else workers.client.run(store.check)
+    if blind := [worker for worker, sees in sight.items() if not sees]:
         raise InputError(
             f"The worker at {blind[0]} cannot see the store {shown(store.url)}. Put --out and "
             "--store on a shared file system or an object store."
         )
 
 
-def _compute(plan: Plan, engine: Engine, publication: Publication) -> dict[str, Any]:
+def _compute(
+    plan: Plan, engine: Engine, publication: Publication, registration: Registration
+) -> dict[str, Any]:
     """Every result. The large tables are written here, since doing so may uncover damage."""
     while True:
         results = engine.run(plan.graph)
@@ -169,10 +191,26 @@ def _compute(plan: Plan, engine: Engine, publication: Publication) -> dict[str, 
         if not failures:
             break
         if not engine.repair(plan.graph, {each.damaged for each in failures if each.damaged}):
+            stop_if_outage(failures[0].message)
             raise OSError(f"The tables could not be written: {failures[0].message}")
+    _check_parts_arrived(publication, len(futures))
 
     plan.ask_study_jobs(collected.rows["spaces"], collected.rows["pairs"])
+    registration.keep(plan.graph.nodes)
     return engine.run(plan.graph, results)
+
+
+def _check_parts_arrived(publication: Publication, expected: int) -> None:
+    """A worker on another machine would write to a local `out` of its own, without an error."""
+    filesystem, folder = locate(publication.folder)
+    with using_storage(publication.out):
+        filesystem.invalidate_cache()
+        arrived = [path for path in filesystem.find(folder) if not is_partial(path)]
+    if len(arrived) < expected:
+        raise InputError(
+            f"The workers cannot see {shown(publication.out)}. Put --out on a shared file system "
+            "or an object store."
+        )
 
 
 def _publish(

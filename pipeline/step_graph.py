@@ -35,6 +35,10 @@ class Node:
         return result_record(self.step.key)
 
     @property
+    def shard_folder(self) -> str:
+        return f"{step_folder(self.step.key)}/shards"
+
+    @property
     def version_record(self) -> str:
         return f"latest/{self.lineage}"
 
@@ -74,13 +78,15 @@ class Graph:
         """The results that the store has, of the roots and of what the missing ones need."""
         results: dict[str, Any] = {}
         wanted = set(self.roots if keys is None else keys)
-        for key, node in reversed(self.nodes.items()):
-            if key in wanted:
-                commit = store.load(node.record)
+        asked = set(wanted)
+        while wanted:
+            nodes, wanted = [self.nodes[key] for key in wanted], set()
+            for node, commit in zip(nodes, store.load_many(n.record for n in nodes), strict=True):
                 if commit is not None and commit.capacity >= node.step.capacity:
-                    results[key] = commit.result
+                    results[node.step.key] = commit.result
                 else:
-                    wanted.update(parent.key for parent in node.step.parents)
+                    wanted |= {parent.key for parent in node.step.parents} - asked
+            asked |= wanted
         return results
 
     def missing(self, results: Mapping[str, Any]) -> list[Node]:
@@ -100,6 +106,6 @@ class Graph:
             if step.memory > 0.7 * limit:
                 raise InputError(
                     f"{step.kind.job} on {' and '.join(map(repr, step.spaces))} needs a worker "
-                    f"with about {step.memory / 0.7e9:.1f}GB, and the limit is {limit / 1e9:.1f}GB. "
-                    "Raise --memory, or leave that job out."
+                    f"with about {step.memory / 0.7e9:.1f}GB, and the limit is "
+                    f"{limit / 1e9:.1f}GB. Raise --memory, or leave that job out."
                 )

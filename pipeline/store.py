@@ -6,6 +6,9 @@
     steps/KEY/ATTEMPT/                 a Zarr array, never changed once a record points to it
     latest/LINEAGE.json.gz             a hint: the last version of a step or of a source
     runs/ID.json.gz                    the steps that a run uses
+    locks/                             held by each run under way, and by `gc`
+    uploads/ID/                        a run's arrays in memory, put where its workers can read them
+    spaces/                            what the studies' encoders made
 
 Arrays get unique names and records are replaced whole, so no writer needs a lock. Records are
 gzipped for the checksum: one that does not read back is treated as absent.
@@ -16,25 +19,30 @@ import json
 import posixpath
 import uuid
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from embedgeom.ingest.paths import is_local, locate, shown, write_whole
+from embedgeom.ingest.paths import is_local, is_partial, locate, shown, write_whole
+from embedgeom.outages import using_storage
 from embedgeom.schemas import records
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Damaged
 from embedgeom.schemas.versions import STORE_FORMAT, refuse_newer
 
-_RECORD = ".json.gz"
+RECORD = ".json.gz"
 _CHUNK_BYTES = 2**22
 
 
 class Store(Protocol):
     def load(self, name: str) -> Any:
         """A record, or None."""
+
+    def load_many(self, names: Iterable[str]) -> list[Any]:
+        """As `load` of each, with the requests made together."""
 
     def load_all(self, folder: str) -> dict[str, Any]:
         """The records in a folder, by their names within it."""
@@ -44,8 +52,11 @@ class Store(Protocol):
     def forget(self, name: str) -> None:
         """Delete a record."""
 
+    def forget_all(self, folder: str) -> None:
+        """Delete the records in a folder. It stays, since another run may be writing there."""
+
     def delete(self, folder: str) -> None:
-        """Delete an array, or a folder of records."""
+        """Delete an array."""
 
     def write_array(self, folder: str, values: NDArray[Any]) -> str:
         """Store an array under a new name in `folder`, and return its path."""
@@ -66,84 +77,116 @@ class ZarrStore:
 
     def check(self) -> bool:
         """Whether the store exists. Raises if something else is in its place."""
-        filesystem, root = locate(self.url)
-        try:
-            attributes = json.loads(filesystem.cat_file(f"{root}/zarr.json")).get("attributes", {})
-        except (FileNotFoundError, NotADirectoryError):
-            names = filesystem.ls(root, detail=False) if filesystem.exists(root) else []
-            # Another run may be making the store at this moment.
-            if not names or any(posixpath.basename(n).startswith("zarr.json") for n in names):
+        with using_storage(self.url):
+            # Another run may be making the store. It writes zarr.json before anything else.
+            names = [name for name in self.names("") if not is_partial(name)]
+            if not names:
                 return False
-            attributes = {}
-        if "embedgeom_store" not in attributes:
+            filesystem, root = locate(self.url)
+            text = filesystem.cat_file(f"{root}/zarr.json") if "zarr.json" in names else b""
+        try:
+            version = int(json.loads(text)["attributes"]["embedgeom_store"])
+        except (ValueError, KeyError, TypeError):
             raise InputError(
                 f"{shown(self.url)} exists and is not an embedgeom store. Choose another --store."
-            )
-        refuse_newer(f"The store {shown(self.url)}", attributes["embedgeom_store"], STORE_FORMAT)
+            ) from None
+        refuse_newer(f"The store {shown(self.url)}", version, STORE_FORMAT)
         return True
 
     def create(self) -> None:
         if not self.check():
             attributes = {"embedgeom_store": STORE_FORMAT}
             group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-            write_whole(f"{self.url}/zarr.json", json.dumps(group).encode())
+            with using_storage(self.url):
+                write_whole(f"{self.url}/zarr.json", json.dumps(group).encode())
+
+    def names(self, folder: str) -> list[str]:
+        """What a folder holds."""
+        filesystem, path = locate(f"{self.url}/{folder}".rstrip("/"))
+        filesystem.invalidate_cache()
+        with using_storage(self.url), suppress(FileNotFoundError):
+            return [posixpath.basename(name) for name in filesystem.ls(path, detail=False)]
+        return []
 
     def load(self, name: str) -> Any:
-        filesystem, path = locate(f"{self.url}/{name}{_RECORD}")
-        try:
-            return records.loads(gzip.decompress(filesystem.cat_file(path)))
-        except (FileNotFoundError, gzip.BadGzipFile, zlib.error, EOFError, json.JSONDecodeError):
-            return None
+        return self.load_many([name])[0]
+
+    def load_many(self, names: Iterable[str]) -> list[Any]:
+        return [None if text is None else records.loads(text) for text in self.load_texts(names)]
+
+    def load_texts(self, names: Iterable[str]) -> list[bytes | None]:
+        """Each record's JSON, or None."""
+        filesystem, root = locate(self.url)
+        paths = [f"{root}/{name}{RECORD}" for name in names]
+        with using_storage(self.url):
+            return [_unpacked(each) for each in filesystem.cat_ranges(paths, None, None)]
 
     def load_all(self, folder: str) -> dict[str, Any]:
-        filesystem, path = locate(f"{self.url}/{folder}")
-        filesystem.invalidate_cache(path)
-        try:
-            files = [posixpath.basename(name) for name in filesystem.ls(path, detail=False)]
-        except FileNotFoundError:
-            return {}
-        names = [name.removesuffix(_RECORD) for name in files if name.endswith(_RECORD)]
-        loaded = {name: self.load(f"{folder}/{name}") for name in names}
-        return {name: value for name, value in loaded.items() if value is not None}
+        names = [name.removesuffix(RECORD) for name in self._records(folder)]
+        values = self.load_many(f"{folder}/{name}" for name in names)
+        return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
     def save(self, name: str, value: Any) -> None:
-        write_whole(f"{self.url}/{name}{_RECORD}", gzip.compress(records.dumps(value), 1))
+        content = gzip.compress(records.dumps(value), 1)
+        with using_storage(self.url):
+            write_whole(f"{self.url}/{name}{RECORD}", content)
 
     def forget(self, name: str) -> None:
-        self.delete(name + _RECORD)
+        self.delete(name + RECORD)
 
-    def delete(self, folder: str) -> None:
-        filesystem, path = locate(f"{self.url}/{folder}")
-        # Another run may be deleting, or adding to, the same folder.
-        with suppress(OSError):
-            filesystem.rm(path, recursive=True)
+    def forget_all(self, folder: str) -> None:
+        self.delete(*(f"{folder}/{name}" for name in self._records(folder)))
+
+    def delete(self, *folders: str) -> None:
+        filesystem, root = locate(self.url)
+        # Another run may be deleting the same, and `gc` collects whatever is left.
+        with suppress(OSError), using_storage(self.url):
+            if folders:
+                filesystem.rm([f"{root}/{folder}" for folder in folders], recursive=True)
 
     def write_array(self, folder: str, values: NDArray[Any]) -> str:
+        path = f"{folder}/{uuid.uuid4().hex}"
+        self.put_array(path, values)
+        return path
+
+    def put_array(self, path: str, values: NDArray[Any]) -> None:
         import zarr
         from zarr.codecs import Crc32cCodec
 
-        path = f"{folder}/{uuid.uuid4().hex}"
         url = f"{self.url}/{path}"
         chunks = -(-values.nbytes // _CHUNK_BYTES)
-        array = zarr.create_array(
-            locate(url)[1] if is_local(url) else url,
-            shape=values.shape,
-            dtype=values.dtype,
-            chunks=(-(-len(values) // chunks), *values.shape[1:]),
-            compressors=[Crc32cCodec()],
-            config={"write_empty_chunks": True},
-        )
-        array[...] = values
-        return path
+        with using_storage(self.url):
+            array = zarr.create_array(
+                locate(url)[1] if is_local(url) else url,
+                shape=values.shape,
+                dtype=values.dtype,
+                chunks=(-(-len(values) // chunks), *values.shape[1:]),
+                compressors=[Crc32cCodec()],
+                config={"write_empty_chunks": True},
+            )
+            array[...] = values
 
     def read_array(self, path: str, rows: slice) -> NDArray[Any]:
         from embedgeom.ingest.strict_zarr import open_strict
 
-        try:
-            values: Any = open_strict(f"{self.url}/{path}")[rows]
-        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-            raise Damaged(path) from error
+        with using_storage(self.url):
+            try:
+                values: Any = open_strict(f"{self.url}/{path}")[rows]
+            except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+                raise Damaged(path) from error
         return values  # type: ignore[no-any-return]
+
+    def _records(self, folder: str) -> list[str]:
+        return [name for name in self.names(folder) if name.endswith(RECORD)]
+
+
+def _unpacked(content: bytes | Exception) -> bytes | None:
+    try:
+        if isinstance(content, Exception):
+            raise content
+        return gzip.decompress(content) or None
+    except (FileNotFoundError, gzip.BadGzipFile, zlib.error, EOFError):
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +198,9 @@ class MemoryStore:
     def load(self, name: str) -> Any:
         return self._held.get(name)
 
+    def load_many(self, names: Iterable[str]) -> list[Any]:
+        return [self._held.get(name) for name in names]
+
     def load_all(self, folder: str) -> dict[str, Any]:
         return {}
 
@@ -165,6 +211,9 @@ class MemoryStore:
         self._held.pop(name, None)
 
     delete = forget
+
+    def forget_all(self, folder: str) -> None:
+        pass
 
     def write_array(self, folder: str, values: NDArray[Any]) -> str:
         path = f"{folder}/{uuid.uuid4().hex}"

@@ -1,13 +1,13 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
-# ruff: noqa: I001
 import sys
 from typing import Annotated
 
 import typer
 
-from embedgeom.cli import files, show, studies  # noqa: F401 (This is the order in --help.)
+from embedgeom.cli import doctor, files, reports, show, studies, upkeep  # noqa: F401 (They add commands.)
 from embedgeom.cli.app import app
+from embedgeom.cli.exits import Stopped, status_of, stop_on_signals
 from embedgeom.schemas.errors import InputError
 
 
@@ -30,10 +30,14 @@ def _options(
 
 def main() -> None:
     """Exits with 0 when done, 1 when some work failed, and 2 for bad input or usage."""
+    stop_on_signals()
     try:
         app(prog_name="embedgeom")
+    except Stopped as stop:
+        print(stop, file=sys.stderr)
+        raise
     except (InputError, OSError) as error:
         from embedgeom.ingest.paths import shown
 
         print(f"Error: {shown(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(status_of(error))

@@ -21,6 +21,11 @@ class DeviceChoice(StrEnum):
     gpu = "gpu"
 
 
+class LogFormat(StrEnum):
+    text = "text"
+    json = "json"
+
+
 def _option(flag: str, metavar: str, meaning: str) -> object:
     return typer.Option(flag, metavar=metavar, help=meaning, show_default=False)
 

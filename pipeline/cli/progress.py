@@ -8,9 +8,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Column
 
-from embedgeom.progress import Progress
-
-_SECONDS_BETWEEN_LINES = 10
+from embedgeom.progress import SECONDS_BETWEEN_LINES, Progress
 
 
 class _Bar(Progress):
@@ -26,7 +24,7 @@ class _Bar(Progress):
 
     def update(self, activity: str, share_done: float) -> None:
         self._display.update(self._task, description=activity, completed=share_done)
-        if self._display.disable and time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES:
+        if self._display.disable and time.monotonic() > self._last_line + SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             self.say(f"{share_done:4.0%} {activity}")
 

@@ -1,14 +1,16 @@
 """The commands that run studies: demo, run, plan and correlate."""
 
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from embedgeom.cli import app as options
-from embedgeom.cli.app import DeviceChoice, app, split_names
+from embedgeom.cli.app import DeviceChoice, LogFormat, app, split_names
 
 if TYPE_CHECKING:
     from embedgeom.cluster import Hardware
+    from embedgeom.results import Results
     from embedgeom.schemas.study import Study
 
 Sources = Annotated[
@@ -43,12 +45,25 @@ def run(
     workers: options.WorkerCount = None,
     memory: options.Memory = None,
     scheduler: options.Scheduler = None,
+    log_format: Annotated[
+        LogFormat, typer.Option(help="json writes one event a line to stderr, and no tables.")
+    ] = LogFormat.text,
 ) -> None:
     """Run a study, reusing whatever the store already has."""
-    from embedgeom.cluster import Hardware
+    from embedgeom.cli.json_log import json_log
 
-    hardware = Hardware(device.value, workers, memory, scheduler)
-    _run_and_print(_study(sources, items, kind, normalize, out, store, jobs, changes), hardware)
+    with json_log() if log_format is LogFormat.json else nullcontext() as log:
+        # Imported only now, since Dask sets up a log of its own unless there is one already.
+        from embedgeom.cluster import Hardware
+        from embedgeom.runner import run_study
+
+        hardware = Hardware(device.value, workers, memory, scheduler)
+        study = _study(sources, items, kind, normalize, out, store, jobs, changes)
+        if log is None:
+            return _run_and_print(study, hardware)
+        results = run_study(study, hardware, log)
+        log.finish(results, _out_of(results))
+    raise typer.Exit(1 if results.failed else 0)
 
 
 @app.command()
@@ -128,6 +143,10 @@ def _run_and_print(study: "Study", hardware: "Hardware") -> None:
 
     with progress_bar() as progress:
         results = run_study(study, hardware, progress)
-    print_summary(results, results.folder.rpartition("/runs/")[0])
+    print_summary(results, _out_of(results))
     if results.failed:
         raise typer.Exit(1)
+
+
+def _out_of(results: "Results") -> str:
+    return results.folder.rpartition("/runs/")[0]

@@ -2,8 +2,9 @@
 
 import os
 import re
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
 from typing import IO, Any
 
@@ -11,7 +12,7 @@ from embedgeom.schemas.errors import InputError
 
 Location = str | os.PathLike[str]
 
-PARTIAL = ".partial"
+_PARTIAL = ".partial"
 
 _USER_INFO = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]+:(?!\d+/)\S*)@")
 _QUERY = re.compile(r"(://[^?\s]*)\?\S*=[^\s'\"]*")
@@ -43,7 +44,7 @@ def locate(url: Location) -> tuple[Any, str]:
     try:
         filesystem, path = fsspec.url_to_fs(url)
     except ImportError as error:
-        fix = "pip install 'embedgeom[s3]'" if url.startswith("s3") else error
+        fix = 'pip install ".[s3]"' if url.startswith("s3") else error
         raise InputError(f"{shown(url)} needs a package that is not installed: {fix}") from None
     return filesystem, path
 
@@ -63,14 +64,45 @@ def local_copy(url: str) -> str:
 
 def write_whole(url: str, *parts: bytes | memoryview) -> None:
     """Write a file so that a reader sees its old bytes or its new ones, never a mixture."""
+    if is_local(url):
+        with writing_whole(url) as file:
+            file.writelines(parts)
+    else:
+        filesystem, path = locate(url)
+        filesystem.pipe_file(path, b"".join(parts))
+
+
+@contextmanager
+def writing_whole(url: str) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `url` only if the block ends well."""
     filesystem, path = locate(url)
     if not is_local(url):
-        filesystem.pipe_file(path, b"".join(parts))
+        upload = filesystem.open(path, "wb", autocommit=False)
+        try:
+            with upload:
+                yield upload
+        except BaseException:
+            upload.discard()
+            raise
+        upload.commit()
         return
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path + PARTIAL, "wb") as file:
-        file.writelines(parts)
-    os.replace(path + PARTIAL, path)
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    # Unique, since writers may overlap; hidden, so that readers of a table's parts pass it by.
+    partial = f"{folder}/.{uuid.uuid4().hex}{_PARTIAL}"
+    try:
+        with open(partial, "wb") as file:
+            yield file
+        os.replace(partial, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(partial)
+        raise
+
+
+def is_partial(path: str) -> bool:
+    """Whether a file is one that is being written whole, or whose writer was killed."""
+    return path.endswith(_PARTIAL)
 
 
 @contextmanager

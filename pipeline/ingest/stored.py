@@ -31,7 +31,7 @@ from embedgeom.ingest.chunk_writer import (
 )
 from embedgeom.ingest.contents import Array
 from embedgeom.ingest.opening import open_source
-from embedgeom.ingest.paths import PARTIAL, Location, locate, reading, shown, write_whole
+from embedgeom.ingest.paths import Location, is_partial, locate, reading, shown, write_whole
 from embedgeom.ingest.source import Items, Rows, row_blocks
 from embedgeom.ingest.strict_zarr import open_strict
 from embedgeom.schemas.errors import InputError
@@ -250,7 +250,7 @@ def _generation(url: str) -> int:
         filesystem.invalidate_cache()
         root = f"{path}/zarr.json"
         if not filesystem.exists(path) or (
-            filesystem.isdir(path) and set(filesystem.ls(path, detail=False)) <= {root + PARTIAL}
+            filesystem.isdir(path) and all(map(is_partial, filesystem.ls(path, detail=False)))
         ):
             return 0
         metadata = json.loads(filesystem.cat_file(root)) if filesystem.exists(root) else {}
