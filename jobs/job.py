@@ -67,6 +67,8 @@ class Findings:
     """For `spaces` and `pairs`: each measure, and the job that computes it."""
     files: Mapping[str, Sequence[Row]]
     """The rows of each table that a setting names."""
+    default: "Findings | None" = None
+    """For a variant from a sweep: the default variant's findings."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ class Job:
     """A module in `jobs/`, or a plug-in, defines one of these as `JOB`.
 
     `space`, `pair` and `study` each return the step whose result is an `Outcome`. They compute
-    nothing, and raise `NotApplicable` for inputs that the job cannot measure.
+    nothing, and raise `NotApplicable` for inputs that the job cannot measure. `study` returns
+    None when there is nothing to do or say.
     """
 
     name: str
@@ -86,11 +89,15 @@ class Job:
     """Tables of its own."""
     space: Callable[["Space"], Step] | None = None
     pair: Callable[["Pair"], Step] | None = None
-    study: Callable[[Findings], Step] | None = None
+    study: Callable[[Findings], Step | None] | None = None
     needs: Sequence[str] = ()
     """Jobs whose results it computes anyway, so that their columns are filled too."""
     reads: Callable[[Any], Iterable[str]] = lambda settings: ()
-    """Given its settings, the columns that a study job needs. Their jobs are pulled in."""
+    """Given its settings, the columns that it needs from other jobs, which are pulled in."""
+    follows: Sequence[str] = ()
+    """It runs, named or not, when one of these jobs does or, for `sweep`, when there is one."""
+    is_swept: bool = True
+    """False if it runs in the default variant only."""
     max_rows: int | None = None
     """Above this many rows it runs only when named."""
 

@@ -16,6 +16,7 @@ _ORDER = (
     *("neighbors", "dimension", "curvature", "compactness", "spectrum"),
     *("graph", "ricci", "flow", "features"),
     *("cka", "gw", "matching", "heat", "rsa", "agreement", "mutual_knn", "procrustes"),
+    *("uncertainty", "correlate", "stability", "sketch"),
 )
 
 

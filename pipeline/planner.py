@@ -14,6 +14,7 @@ from embedgeom.outcomes import read_setting_files
 from embedgeom.pairing import Matcher, choose_pairs
 from embedgeom.prepare import make_space
 from embedgeom.schemas.study import Study
+from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.step_graph import Graph
 from embedgeom.study import Variant, variants
 
@@ -55,11 +56,16 @@ class Plan:
     """The keys of each job's steps. Shared work stands under the first variant that needs it."""
     _listed: set[tuple[str, str | None, tuple[str, ...]]] = field(default_factory=set)
 
-    def ask(self, job: str, subject: Subject, make_step: Callable[[], Step]) -> None:
+    def jobs_in(self, variant: str) -> list[Job]:
+        return [job for job in self.jobs if job.is_swept or variant == DEFAULT_VARIANT]
+
+    def ask(self, job: str, subject: Subject, make_step: Callable[[], Step | None]) -> None:
         try:
             root = make_step()
         except NotApplicable as reason:
             self.notes.append((job, subject, reason.note))
+            return
+        if root is None:
             return
         self.targets.append(Target(job, subject, root))
         for step in self.graph.add(root, f"{subject.dataset} {subject.variant}"):
@@ -71,12 +77,14 @@ class Plan:
     def ask_study_jobs(self, spaces: Sequence[Row], pairs: Sequence[Row]) -> None:
         """Add the steps that look at finished rows of `spaces` and `pairs`."""
         measures = {name: registry.measures(name) for name in ("spaces", "pairs")}
+        default = None
         for variant in self.variants:
             own = (
                 [row for row in rows if row["variant"] == variant.name] for rows in (spaces, pairs)
             )
-            findings = Findings(next(own), next(own), variant.config, measures, self.files)
-            for job in self.jobs:
+            findings = Findings(next(own), next(own), variant.config, measures, self.files, default)
+            default = default or findings
+            for job in self.jobs_in(variant.name):
                 if job.study is not None:
                     self.ask(
                         job.name, Subject(None, (), variant.name), partial(job.study, findings)
@@ -125,7 +133,10 @@ def _choose_jobs(study: Study, every_variant: Sequence[Variant]) -> list[Job]:
         for variant in every_variant
         for column in job.reads(variant.config.settings[job.name])
     }
-    return registry.with_needs([*study.jobs, *(owners[name] for name in columns & owners.keys())])
+    named = registry.with_needs([*study.jobs, *(owners[name] for name in columns & owners.keys())])
+    leaders = {job.name for job in named} | ({"sweep"} if study.sweep else set())
+    followers = [job for job in registry.jobs().values() if leaders.intersection(job.follows)]
+    return registry.with_needs(job.name for job in [*named, *followers])
 
 
 def _ask_unless_too_large(
@@ -150,7 +161,7 @@ def _plan_space(plan: Plan, subject: Subject, space: Space, cells: Mapping[str, 
     if space.n_dropped:
         message = f"Left out {space.n_dropped} rows that hold NaN or infinity, or are all zero."
         plan.notes.append(("prepare", subject, Note("rows_dropped", message)))
-    for job in plan.jobs:
+    for job in plan.jobs_in(subject.variant):
         if job.space is not None:
             _ask_unless_too_large(plan, job, subject, space.n, partial(job.space, space))
 
@@ -165,6 +176,6 @@ def _plan_pair(plan: Plan, subject: Subject, a: Space, b: Space, matcher: Matche
         return match.a, match.b
 
     pair = Pair(a, b, cut)
-    for job in plan.jobs:
+    for job in plan.jobs_in(subject.variant):
         if job.pair is not None:
             _ask_unless_too_large(plan, job, subject, min(a.n, b.n), partial(job.pair, pair))

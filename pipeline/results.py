@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
 from embedgeom.ingest.paths import Location, is_local, locate, shown
@@ -60,6 +61,22 @@ class Results:
         except FileNotFoundError:
             raise InputError(f"{shown(self.path(name))} is gone. Run the study again.") from None
 
+    def batches(self, name: str, columns: Sequence[str]) -> Iterator["pa.RecordBatch"]:
+        """Stream these columns of `points` or `edges`, in batches that each hold one space."""
+        import numpy as np
+        import pyarrow.parquet as pq
+
+        keys = ["dataset", "space"]
+        filesystem, path = locate(self.path(name))
+        for part in filesystem.find(os.path.realpath(path) if is_local(self.folder) else path):
+            with filesystem.open(part, "rb") as file:
+                reader = pq.ParquetFile(file, read_dictionary=keys)
+                for batch in reader.iter_batches(2**18, columns=[*keys, *columns]):
+                    codes = [batch[key].indices.to_numpy() for key in keys]
+                    starts = np.flatnonzero(np.diff(codes, prepend=-1).any(axis=0))
+                    for start, stop in pairwise([*starts, len(batch)]):
+                        yield batch[start:stop]
+
     def path(self, name: str) -> str:
         if name not in self.tables:
             raise InputError(f"There is no table named {name!r}. {suggestion(name, self.tables)}")
@@ -67,6 +84,20 @@ class Results:
 
     def __repr__(self) -> str:
         return f"<Results {shown(self.folder)}: {', '.join(self.tables)}>"
+
+    def _repr_html_(self) -> str:
+        from embedgeom.report.page import notebook_html
+
+        return notebook_html(self)
+
+
+def kinds_of_note(notes: Sequence[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """Rows of `notes`, in groups that say the same thing. Failures come first."""
+    kinds: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
+    for note in sorted(notes, key=lambda note: note["code"] != "failed"):
+        own_words = note["message"] if note["code"] == "failed" or not note["space_a"] else ""
+        kinds.setdefault((note["job"], note["code"], own_words), []).append(note)
+    return list(kinds.values())
 
 
 def read_manifest(folder: str) -> dict[str, Any] | None:

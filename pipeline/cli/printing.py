@@ -1,6 +1,5 @@
 """Tables for the terminal. Tables go to stdout; notes and messages go to stderr."""
 
-import re
 import shutil
 import sys
 import textwrap
@@ -10,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from embedgeom.ingest.paths import shown
-from embedgeom.results import Results
+from embedgeom.export import cell_text, printable, telling_columns
+from embedgeom.ingest.paths import locate, shown
+from embedgeom.results import REPORT, Results, kinds_of_note
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _MOST_NOTES = 20
 def print_table(title: str, table: pa.Table, most_rows: int) -> None:
     """Without empty columns, and in several blocks if it is wider than the terminal."""
     rows = table.slice(0, most_rows).to_pylist()
-    names = [name for name in table.column_names if _says_something(name, rows)]
+    names = telling_columns(table.column_names, rows)
     print(f"\n{title}" if rows else f"\n{title} has no rows")
     columns = {name: _column(name, [row[name] for row in rows]) for name in names}
     for position, block in enumerate(_blocks(columns)):
@@ -46,6 +46,9 @@ def print_summary(results: Results, folder: str) -> None:
     statuses = Counter(step["status"] for step in results.manifest["steps"])
     counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
     print(f"\nSteps: {counts or 'none'}. Results are in {shown(folder)}", file=sys.stderr)
+    filesystem, report = locate(f"{results.folder}/{REPORT}")
+    if filesystem.exists(report):
+        print(f"The report is {shown(folder).rstrip('/')}/{REPORT}", file=sys.stderr)
 
 
 def print_forecast(forecast: "Forecast") -> None:
@@ -66,47 +69,27 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
 
 
-def _print_notes(notes: Sequence[Mapping[str, Any]]) -> None:
+def _print_notes(notes: Sequence[dict[str, Any]]) -> None:
     """Failures first. Notes of one kind are printed once, with the spaces that they concern."""
-    kinds: dict[tuple[str, str, str], list[Mapping[str, Any]]] = {}
-    for note in sorted(notes, key=lambda note: note["code"] != "failed"):
-        own_words = note["message"] if note["code"] == "failed" or not note["space_a"] else ""
-        kinds.setdefault((note["job"], note["code"], own_words), []).append(note)
+    kinds = kinds_of_note(notes)
     if kinds:
         print("\nnotes", file=sys.stderr)
-    for (job, code, _), alike in list(kinds.items())[:_MOST_NOTES]:
+    for alike in kinds[:_MOST_NOTES]:
+        job, code = alike[0]["job"], alike[0]["code"]
         subject = " and ".join(filter(None, (alike[0]["space_a"], alike[0]["space_b"])))
         more = f", and {len(alike) - 1} more like it" if len(alike) > 1 else ""
         heading = f"{job} FAILED" if code == "failed" else job
         line = f"- {heading}{f' ({subject}{more})' if subject else ''}: {alike[0]['message']}"
-        print(textwrap.fill(_printable(line), _width(), subsequent_indent="  "), file=sys.stderr)
+        print(textwrap.fill(printable(line), _width(), subsequent_indent="  "), file=sys.stderr)
     if len(kinds) > _MOST_NOTES:
         print(f"- and {len(kinds) - _MOST_NOTES} other kinds: see `notes`.", file=sys.stderr)
 
 
-def _says_something(name: str, rows: Sequence[Mapping[str, Any]]) -> bool:
-    dull = {"dataset": "default", "variant": DEFAULT_VARIANT, "n_dropped": 0}.get(name)
-    return any(row[name] not in (None, dull) for row in rows)
-
-
 def _column(name: str, values: Sequence[Any]) -> list[str]:
-    cells = [_printable(name), *map(_cell, values)]
+    cells = [printable(name), *map(cell_text, values)]
     width = max(map(len, cells))
     is_text = any(isinstance(value, str) for value in values)
     return [cell.ljust(width) if is_text else cell.rjust(width) for cell in cells]
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    return "-" if value is None else _printable(str(value))
-
-
-def _printable(text: str) -> str:
-    """Users' text cannot move the cursor or colour the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def _width() -> int:

@@ -2,17 +2,22 @@
 
 import sys
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from embedgeom.cli.app import app
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Format(StrEnum):
     table = "table"
     csv = "csv"
     json = "json"
+    markdown = "markdown"
+    latex = "latex"
 
 
 @app.command()
@@ -22,8 +27,7 @@ def show(
     form: Annotated[Format, typer.Option("--format")] = Format.table,
 ) -> None:
     """Print a run's main tables and notes, or one table."""
-    from embedgeom.cli.printing import print_summary, print_table
-    from embedgeom.export import write_csv, write_json
+    from embedgeom.cli.printing import print_summary
     from embedgeom.results import open_results
     from embedgeom.schemas.errors import InputError
 
@@ -34,7 +38,21 @@ def show(
         )
     if table is None:
         print_summary(results, folder)
-    elif form is Format.table:
-        print_table(table, results.arrow(table), most_rows=200)
     else:
-        (write_csv if form is Format.csv else write_json)(results.arrow(table), sys.stdout)
+        write_table(table, results.arrow(table), form)
+
+
+def write_table(title: str, table: "pa.Table", form: Format) -> None:
+    from embedgeom import export
+    from embedgeom.cli.printing import print_table
+
+    writers = {
+        Format.csv: export.write_csv,
+        Format.json: export.write_json,
+        Format.markdown: export.write_markdown,
+        Format.latex: export.write_latex,
+    }
+    if form is Format.table:
+        print_table(title, table, most_rows=200)
+    else:
+        writers[form](table, sys.stdout)
