@@ -1,19 +1,20 @@
 """Does geometry predict the target? Rank correlations and regressions over pairs or spaces."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from embedgeom.jobs.job import Findings, Job, Outcome, Row, Settings
 from embedgeom.jobs.kernels import rank_correlation, regression
+from embedgeom.jobs.kernels.ties import is_constant
 from embedgeom.jobs.observations import NAME_COLUMNS, Group, groups, names_of, with_outcomes
 from embedgeom.jobs.steps import Context, NotApplicable, Note, Step, step
 from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.tables import VARIANT, Table, count, measure, number, text
 
-_MODELS = {
+MODELS = {
     "pairs": {"full": ("gw", "spectral", "cka", "id_mismatch"), "reduced": ("cka", "id_mismatch")},
     "spaces": {
         "full": ("id_mle", "mean_curvature", "compactness_gap", "spectral_gap"),
@@ -22,12 +23,22 @@ _MODELS = {
 }
 
 
+def _each_once(names: tuple[str, ...]) -> tuple[str, ...]:
+    for position, name in enumerate(names):
+        if name in names[:position]:
+            raise ValueError(f"it lists {name!r} twice")
+    return names
+
+
+Predictors = Annotated[tuple[str, ...], Field(min_length=1), AfterValidator(_each_once)]
+
+
 class CorrelateSettings(Settings):
     target: str = "eer"
     """What to predict: a measure of pairs or of spaces, or a column of `outcomes`."""
-    predictors: tuple[str, ...] | None = Field(None, min_length=1)
+    predictors: Predictors | None = None
     """The default is every measure from another job. If given, they are also the model `custom`."""
-    models: dict[str, tuple[str, ...]] | None = None
+    models: dict[str, Predictors] | None = None
     """Regressions, as names and their predictors, in place of `full` and `reduced`."""
     outcomes: str | None = None
     """A CSV or Parquet file of your own measurements, by `space` or by `space_a` and `space_b`."""
@@ -49,7 +60,11 @@ def _named_predictors(settings: CorrelateSettings) -> list[str]:
 
 def of(findings: Findings) -> Step:
     settings = findings.config[CorrelateSettings]
-    table, rows, measures, target = _observations(findings, settings)
+    table, rows, measures, target, notes = _observations(findings, settings)
+    if target not in measures and settings.outcomes is None:
+        choices = [name for each in findings.measures.values() for name in each]
+        hint = suggestion(target, choices)
+        raise InputError(f"correlate: there is no measure named {target!r}. {hint}")
     for name in [target, *_named_predictors(settings)]:
         if name not in measures:
             hint = suggestion(name, measures)
@@ -61,7 +76,7 @@ def of(findings: Findings) -> Step:
     models = settings.models or (
         {"custom": settings.predictors}
         if settings.predictors
-        else {name: m for name, m in _MODELS[table].items() if related.isdisjoint(m)}
+        else {name: m for name, m in MODELS[table].items() if related.isdisjoint(m)}
     )
     modality = {(row["dataset"], row.get("space")): row.get("modality") for row in findings.spaces}
     kept = {*NAME_COLUMNS, "n_units", *measures} - {"variant"}
@@ -74,17 +89,18 @@ def of(findings: Findings) -> Step:
     if len(known) < 3:
         message = f"Needs {target} for at least 3 {table}, and has it for {len(known)}."
         raise NotApplicable("too_few_rows", message)
-    return _correlate(known, target, predictors, models, settings.bootstrap, findings.config.seed)
+    seed = findings.config.seed
+    return _correlate(known, target, predictors, models, settings.bootstrap, seed, notes)
 
 
 def _observations(
     findings: Findings, settings: CorrelateSettings
-) -> tuple[str, Sequence[Row], Mapping[str, str], str]:
-    """The table to work on, its rows, its measures with their jobs, and the target."""
+) -> tuple[str, Sequence[Row], Mapping[str, str], str, list[Note]]:
+    """The table to work on, its rows, its measures with their jobs, the target, and any notes."""
     target, tables = settings.target, {"pairs": findings.pairs, "spaces": findings.spaces}
     if settings.outcomes is None:
         table = "spaces" if target in findings.measures["spaces"] else "pairs"
-        return table, tables[table], findings.measures[table], target
+        return table, tables[table], findings.measures[table], target, []
     outcomes = findings.files[settings.outcomes]
     table = "pairs" if "space_a" in outcomes[0] else "spaces"
     if not (outcomes[0].keys() >= {"space_a", "space_b"} or "space" in outcomes[0]):
@@ -97,7 +113,8 @@ def _observations(
     # Where the user has measured something, rows that they left out must not keep our value.
     rows = [{**row, **dict.fromkeys(own)} for row in tables[table]]
     measures = {name: name for name in own} | dict(findings.measures[table])
-    return table, with_outcomes(rows, outcomes, "correlate.outcomes"), measures, target
+    joined, notes = with_outcomes(rows, outcomes, "correlate.outcomes")
+    return table, joined, measures, target, notes
 
 
 @step("correlate", version=1)
@@ -109,8 +126,9 @@ def _correlate(
     models: Mapping[str, Sequence[str]],
     resamples: int,
     seed: int,
+    input_notes: Sequence[Note],
 ) -> Outcome:
-    correlations, regressions, notes = [], [], []
+    correlations, regressions, notes = [], [], list(input_notes)
     for group in groups(rows):
         keys = {"dataset": group.dataset, "matched_on": group.matched_on, "target": target}
         for name in predictors:
@@ -135,7 +153,7 @@ def _obstacle(group: Group, target: str, predictors: Sequence[str]) -> str | Non
     if "heat" in (target, *predictors) and len({row.get("n_units") for row in group.rows}) > 1:
         return "heat grows with the number of units, which differs between these pairs"
     for name in (target, *predictors):
-        if np.ptp(values := group.values(name)) <= 1e-12 * np.abs(values).max():
+        if is_constant(group.values(name)):
             return f"{name} does not vary"
     return None
 

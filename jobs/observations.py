@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.jobs.job import Row
+from embedgeom.jobs.steps import Note
 from embedgeom.schemas.errors import InputError
 
 POOLED = "pooled"
@@ -18,13 +19,16 @@ def names_of(row: Row) -> tuple[Any, ...]:
     return (row.get("space_a"), row.get("space_b")) if "space_a" in row else (row.get("space"),)
 
 
-def with_outcomes(rows: Sequence[Row], outcomes: Sequence[Row], origin: str) -> list[Row]:
+def with_outcomes(
+    rows: Sequence[Row], outcomes: Sequence[Row], origin: str
+) -> tuple[Sequence[Row], list[Note]]:
     """The rows, with the outcomes' columns. A pair may be named in either order."""
     joined = [dict(row) for row in rows]
     by_names: dict[frozenset[Any], list[int]] = {}
     for position, row in enumerate(rows):
         by_names.setdefault(frozenset(names_of(row)), []).append(position)
     filled: set[int] = set()
+    unused = []
     for outcome in outcomes:
         names = " and ".join(map(repr, names_of(outcome)))
         found = [
@@ -39,10 +43,15 @@ def with_outcomes(rows: Sequence[Row], outcomes: Sequence[Row], origin: str) -> 
         for position in found:
             joined[position] |= {k: v for k, v in outcome.items() if k not in NAME_COLUMNS}
         filled.update(found)
+        if not found:
+            unused.append(names)
     if not filled:
         example = " and ".join(map(repr, names_of(rows[0]))) if rows else "nothing"
         raise InputError(f"{origin} names none of the study's rows, such as {example}.")
-    return list(joined)
+    if not unused:
+        return joined, []
+    message = f"{len(unused)} rows of {origin} name nothing in the study, such as {unused[0]}."
+    return joined, [Note("unused_outcomes", message)]
 
 
 @dataclass(frozen=True)

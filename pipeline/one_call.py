@@ -18,7 +18,7 @@ from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import NotApplicable, Step
 from embedgeom.pairing import Matcher
 from embedgeom.prepare import make_space, scan
-from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.records import Array
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.schemas.study import Study
@@ -29,6 +29,9 @@ from embedgeom.worker import Failure, ShardContext, Skipped
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SPACE_OPTIONS = {"labels", *SpaceSpec.model_fields} - {"source"}
+_STUDY_OPTIONS = ("match", "seed", "preset", "chunk_rows")
 
 
 class MeasureWarning(UserWarning):
@@ -44,10 +47,11 @@ class Measurement:
     """Its rows of other tables, such as `points`. They read as attributes too."""
 
     def __getattr__(self, name: str) -> Any:
-        for found in (self.__dict__.get("values", {}), self.__dict__.get("tables", {})):
-            if name in found:
-                return found[name]
-        raise AttributeError(f"{name!r} is not among {[*self.__dict__.get('values', ())]}")
+        # Through __dict__, which is still empty while unpickling.
+        found = {**self.__dict__.get("values", {}), **self.__dict__.get("tables", {})}
+        if name not in found:
+            raise AttributeError(f"{name!r} is not among {list(found)}")
+        return found[name]
 
     def __repr__(self) -> str:
         cells = [
@@ -100,19 +104,9 @@ def session(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) ->
     An option for a space, such as `kind`, may be a tuple with one value for each source.
     """
     settings = dict(options)
-    hardware = cluster.Hardware(settings.pop("device", "cpu"), memory=settings.pop("memory", None))
-    spaces = [{"name": name, "source": source} for name, source in sources.items()]
-    if (labels := settings.pop("labels", None)) is not None:
-        import pandas as pd
-
-        settings["items"] = pd.DataFrame({"label": np.asarray(labels)})
-    for key in SpaceSpec.model_fields.keys() & settings.keys():
-        value = settings.pop(key)
-        values = value if isinstance(value, tuple) else (value,) * len(spaces)
-        for space, each in zip(spaces, values, strict=True):
-            space.update({} if each is None else {key: each})
-    general = {k: settings.pop(k) for k in {*Study.model_fields, *registry.jobs()} & {*settings}}
-    study = load_study({}, {"space": spaces, **general, job: settings})
+    device, memory = settings.pop("device", "cpu"), settings.pop("memory", None)
+    hardware = cluster.Hardware(device, memory=memory, in_process=True)
+    study = _study(job, sources, settings)
     variant = variants(study)[0]
     opened = [open_source(spec) for spec in study.space]
     with bare_session(hardware, study.chunk_rows) as bare:
@@ -122,6 +116,50 @@ def session(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) ->
             for spec, source, found in zip(study.space, opened, scans, strict=True)
         ]
         yield Session(bare.engine, made, study.match)
+
+
+def _study(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) -> Study:
+    """Each option in its place: with a space, with the study, or among the job's settings."""
+    spaces = [{"name": name, "source": source} for name, source in sources.items()]
+    own: dict[str, Any] = {}
+    general: dict[str, Any] = {job: own}
+    settings = registry.jobs()[job].settings.model_fields
+    for key, value in options.items():
+        if key in settings:
+            own[key] = value
+        elif key in _SPACE_OPTIONS:
+            for space, each in zip(spaces, _one_a_source(key, value, len(spaces)), strict=True):
+                space.update({} if each is None else {key: each})
+        elif key in _STUDY_OPTIONS or (key in registry.jobs() and key != job):
+            general[key] = value
+        elif key in Study.model_fields:
+            raise InputError(f"{key!r} is for a whole study. Use embedgeom.run.")
+        else:
+            hint = suggestion(key, [*settings, *_SPACE_OPTIONS, *_STUDY_OPTIONS])
+            raise InputError(f"{job} has no option {key!r}. {hint}")
+    for space in spaces:
+        if "labels" in space:
+            items = space.get("items", [])
+            sheets = items if isinstance(items, list) else [items]
+            space["items"] = [*sheets, _label_sheet(space.pop("labels"))]
+    return load_study({}, {"space": spaces, **general})
+
+
+def _one_a_source(key: str, value: Any, n_sources: int) -> tuple[Any, ...]:
+    if not isinstance(value, tuple) or (key == "labels" and not any(map(np.ndim, value))):
+        return (value,) * n_sources
+    if len(value) != n_sources:
+        raise InputError(f"{key} has {len(value)} values for {n_sources} sources. Give one each.")
+    return value
+
+
+def _label_sheet(labels: Any) -> "pd.DataFrame":
+    import pandas as pd
+
+    if np.ndim(labels) != 1:
+        raise InputError(f"labels has shape {np.shape(labels)}. Give one label a row.")
+    # NumPy would turn the NaN among a list's strings into the label "nan".
+    return pd.DataFrame({"label": labels if isinstance(labels, list) else np.asarray(labels)})
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Users' own tables of measurements on spaces or pairs."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,31 +10,46 @@ from embedgeom.jobs.job import Config
 from embedgeom.jobs.observations import NAME_COLUMNS
 from embedgeom.schemas.errors import InputError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 Rows = list[dict[str, Any]]
 
 
 def read_measurements(path: str) -> Rows:
     """Rows of names and numbers, from CSV or Parquet. Other text columns are left out."""
-    import pandas as pd
+    from embedgeom.ingest.cells import numeric_share, place, to_floats, to_text
 
-    from embedgeom.ingest.cells import numeric_share, to_floats, to_text
-    from embedgeom.ingest.tables import read_text_table
-
-    if suffix(path) == ".parquet":
-        with reading(path):
-            table = pd.read_parquet(path)
-    else:
-        table = read_text_table(path)
+    table, origin = _read_table(path), shown(path)
+    if table.empty:
+        raise InputError(f"{origin} has no rows. Check the path, or save it again.")
     columns: dict[str, list[Any]] = {}
     for name, column in table.items():
-        if (key := str(name).lower()) in NAME_COLUMNS:
-            columns[key] = to_text(column).to_pylist()
+        if (key := str(name).lower()) in columns:
+            raise InputError(f"{origin} has two columns named {key!r}. Keep one.")
+        if key in NAME_COLUMNS:
+            columns[key] = cells = to_text(column).to_pylist()
+            if key.startswith("space") and None in cells:
+                row = place(column, cells.index(None))
+                raise InputError(f"{origin}, {row} has no {key}. Fill it in, or remove the row.")
         elif name and not key.startswith("unnamed:") and numeric_share(column) >= 0.5:
-            values = to_floats(column, shown(path))
+            values = to_floats(column, origin)
             columns[str(name)] = [float(v) if np.isfinite(v) else None for v in values]
-    if not columns:
-        raise InputError(f"{shown(path)} has no columns of numbers. Check its header.")
+    if columns.keys() <= set(NAME_COLUMNS):
+        raise InputError(f"{origin} has no columns of numbers. Write them plainly, as in 0.25.")
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _read_table(path: str) -> "pd.DataFrame":
+    import pandas as pd
+
+    from embedgeom.ingest.tables import read_text_table
+
+    if suffix(path) != ".parquet":
+        return read_text_table(path)
+    with reading(path):
+        table = pd.read_parquet(path)
+    return table.reset_index(drop=not any(table.index.names))
 
 
 def read_setting_files(configs: list[Config]) -> Mapping[str, Rows]:

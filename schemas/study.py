@@ -1,9 +1,9 @@
 """The shape of a study file."""
 
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.space import Model, Normalize, SpaceSpec
@@ -24,6 +24,12 @@ class PairRule(Model):
     """Pair this space with each of the others."""
     same: str | None = None
     """Pair the spaces that have the same value of this tag."""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.against is None and self.same is None:
+            raise ValueError("give `against` or `same`")
+        return self
 
 
 class Study(Model):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import stdtr
 
+from embedgeom.jobs.kernels.ties import levels
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 _PERMUTATIONS = 9999
@@ -16,7 +17,7 @@ _BATCH_VALUES = 2**20
 def _weighted_ranks(values: Floats, copies: Ints) -> Floats:
     """Mean ranks, about their centre, when row b of `copies` says how often each value occurs."""
     order = np.argsort(values)
-    _, starts, level = np.unique(values[order], return_index=True, return_inverse=True)
+    _, starts, level = np.unique(levels(values)[order], return_index=True, return_inverse=True)
     tied = np.add.reduceat(copies[:, order], starts, axis=1)
     ranks = np.empty(copies.shape)
     ranks[:, order] = (np.cumsum(tied, axis=1) - (tied + len(values)) / 2)[:, level]

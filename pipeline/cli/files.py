@@ -1,11 +1,18 @@
 """The commands that make studies and spaces from users' files: init, import, embed and align."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from embedgeom.cli import app as options
 from embedgeom.cli.app import DeviceChoice, app
+from embedgeom.schemas.errors import InputError
+
+
+class Head(StrEnum):
+    dot = "dot"
+    conv = "conv"
 
 
 @app.command()
@@ -31,6 +38,8 @@ def import_(
     from embedgeom.ingest.stored import import_space
     from embedgeom.study import load_study
 
+    if append and replace:
+        raise InputError("Give --append or --replace, but not both.")
     study = load_study(
         {"source": source}, None, {"items": items or None, "key": key, "label": label}
     )
@@ -48,7 +57,7 @@ def embed(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="An option: --set 'layer=[6,12]'."),
     ] = None,
-    seed: Annotated[int, typer.Option(help="For max_per_label's sample.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="For max_per_label's sample.")] = 0,
     device: options.Device = DeviceChoice.auto,
     workers: options.WorkerCount = None,
     memory: options.Memory = None,
@@ -86,9 +95,9 @@ def align(
     items: Annotated[str | None, typer.Option(metavar="FILE", help="The space's items.")] = None,
     key: options.Key = None,
     label: options.Label = None,
-    head: Annotated[str, typer.Option(help="dot, or conv for the paper's decision block.")] = "dot",
+    head: Annotated[Head, typer.Option(help="conv is the paper's decision block.")] = Head.dot,
     max_epochs: Annotated[int, typer.Option(min=1, help="Training stops early before this.")] = 100,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(min=0, help="For the split and the training.")] = 0,
 ) -> None:
     """Learn a space that predicts people's odd-one-out choices."""
     from embedgeom.encoders.align import align as train
@@ -100,7 +109,7 @@ def align(
         items=items,
         key=key,
         label=label,
-        head=head,  # type: ignore[arg-type]
+        head=head.value,
         max_epochs=max_epochs,
         seed=seed,
     )
