@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import r2_score
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+
+from embedgeom.jobs.kernels.regression import design_matrix, fit, new_encoder_predictions
+
+X = np.random.default_rng(0).normal(size=(12, 3))
+Y = X @ [1, -2, 0] + np.random.default_rng(1).normal(size=12)
+
+
+@pytest.mark.parametrize("units", [[1, 1, 1], [1e-12, 1, 1e12]])
+def test_it_equals_scikit_learn_in_any_units(units):
+    r2 = LinearRegression().fit(X, Y).score(X, Y)
+    left_out = r2_score(Y, cross_val_predict(LinearRegression(), X, Y, cv=LeaveOneOut()))
+    expected = (r2, 1 - (1 - r2) * 11 / 8, left_out)
+    assert fit(design_matrix(X * units), Y) == pytest.approx(expected)
+
+
+def test_a_repeated_predictor_adds_nothing():
+    assert fit(design_matrix(X[:, [0, 1, 0]]), Y) == pytest.approx(fit(design_matrix(X[:, :2]), Y))
+
+
+def test_too_few_training_pairs_predict_nothing():
+    against_one = np.column_stack([np.zeros(12, int), np.arange(1, 13)])
+    assert np.isnan(new_encoder_predictions(design_matrix(X), Y, against_one, 0)).all()
+    assert np.isfinite(new_encoder_predictions(design_matrix(X), Y, against_one, 1)).all()

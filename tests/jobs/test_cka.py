@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+import embedgeom
+from support.vectors import cells, rotated, unit, views
+
+
+def plain_hsic(first, second):
+    centring = np.eye(len(first)) - 1 / len(first)
+    return np.trace(first @ centring @ second @ centring)
+
+
+def unbiased_hsic(first, second):
+    n = len(first)
+    first, second = (gram - np.diag(np.diag(gram)) for gram in (first, second))
+    product = first @ second
+    return (
+        np.trace(product)
+        + first.sum() * second.sum() / (n - 1) / (n - 2)
+        - 2 * product.sum() / (n - 2)
+    )
+
+
+@pytest.mark.parametrize(("debiased", "hsic"), [(False, plain_hsic), (True, unbiased_hsic)])
+@pytest.mark.parametrize("widths", [(5, 9), (7, 200)])
+def test_it_equals_the_gram_matrices(debiased, hsic, widths):
+    x, y = views(60, widths)
+    a, b = (unit(each) @ unit(each).T for each in (x, y))
+    expected = hsic(a, b) / np.sqrt(hsic(a, a) * hsic(b, b))
+    assert embedgeom.cka(x, y, debiased=debiased, chunk_rows=17) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e12, 0), (1e-200, 0), (1, 1e12)])
+def test_five_numbers_in_three_blocks(scale, shift):
+    spaces = {"a": scale * np.arange(1.0, 6) + shift, "b": np.array([1, 3, 2, 5, 4])}
+    found = cells(spaces, "pairs", jobs=["cka"], normalize="none", settings={"chunk_rows": 2})
+    assert found["cka"] == pytest.approx(0.64)
+    assert found["cka_debiased"] == pytest.approx(0.6258, abs=1e-4)
+
+
+def test_unrelated_wide_spaces_are_at_chance():
+    x, y = np.random.default_rng(0).normal(size=(2, 40, 1024))
+    found = cells({"a": x, "b": y}, "pairs", jobs=["cka", "matching"])
+    assert found["cka"] > 0.9
+    assert found["cka_debiased"] == pytest.approx(0, abs=0.1)
+    assert found["eer"] == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_rotated_copy_is_alike():
+    (x,) = views(50, [6])
+    assert embedgeom.cka(x, rotated(x, 20)) == pytest.approx(1)
+
+
+def test_a_constant_space_has_no_value_and_says_why():
+    results = embedgeom.run({"a": np.ones((30, 3)), "b": views(30, [3])[0]}, jobs=["cka"])
+    assert results.arrow("pairs")["cka"].to_pylist() == [None]
+    assert results.table("notes").code.tolist() == ["no_spread"]

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from scipy.stats import hmean
+
+import embedgeom
+from support.vectors import brute_force, cells, clustered, ignore_notes, mle, rotated, unit
+
+pytestmark = ignore_notes
+
+
+@pytest.mark.parametrize(
+    ("average", "combine"), [("mean", np.mean), ("median", np.median), ("harmonic", hmean)]
+)
+def test_the_estimates_follow_their_equations(average, combine):
+    rows = clustered(30, 10, 8)[0]
+    found = embedgeom.dimension(rows, k=15, average=average)
+    nearest, second = brute_force(unit(rows), 2)[0].T
+    assert found.id_twonn == pytest.approx(len(rows) / np.log(second / nearest).sum())
+    assert found.id_mle == pytest.approx(combine(mle(unit(rows), 15)))
+    np.testing.assert_allclose(found.points.id_mle, mle(unit(rows), 15))
+    by_k = {k: combine(mle(unit(rows), k)) for k in (10, 15, 20, 50)}
+    assert dict(found.dimensions.to_numpy()) == pytest.approx(by_k)
+
+
+@pytest.mark.parametrize("gap", [0, 1e-16, 1e-9])
+def test_a_repeated_row_counts_once(gap):
+    found = cells({"x": np.array([0, gap, 1, 3, 7])}, jobs=["dimension"], normalize="none")
+    assert found["n_duplicates"] == 1
+    assert found["id_twonn"] == pytest.approx(1.5369, abs=1e-4)
+
+
+def test_one_row_repeated_500_times_changes_nothing():
+    clean = np.random.default_rng(0).normal(size=(501, 6))
+    rows = np.vstack([clean, np.tile(clean[7], (499, 1))])
+    results = embedgeom.run({"x": rows, "clean": clean}, jobs=["curvature"], settings={"pairs": []})
+    repeated, expected = results.arrow("spaces").to_pylist()
+    assert repeated["n_duplicates"] == 499
+    for name in ("id_mle", "id_twonn", "mean_curvature", "log10_gauss_curvature"):
+        assert np.isfinite(repeated[name])
+        assert repeated[name] == pytest.approx(expected[name])
+    points = results.table("points").query("space == 'x'")
+    copies = points[points.item.astype(int).isin([7, *range(501, 1000)])]
+    assert len(copies) == 500
+    assert copies.id_mle.nunique(dropna=False) == copies.mean_curvature.nunique(dropna=False) == 1
+    spectra = [embedgeom.spectrum(each).spectra.eigenvalue for each in (rows, clean)]
+    np.testing.assert_allclose(*spectra, rtol=1e-6)
+
+
+def test_float16_copies_of_real_embeddings_leave_the_dimension(data):
+    clean = np.load(data / "lfw_facenet/embeddings.npy").astype(np.float32)[:1500]
+    clean *= np.random.default_rng(0).uniform(0.9, 1.1, (len(clean), 1)).astype(np.float32)
+    copies = clean[::20].astype(np.float16)
+    assert not (copies == clean[::20]).all(axis=1).any()
+    found, expected = embedgeom.dimension(np.vstack([clean, copies])), embedgeom.dimension(clean)
+    assert found.values == pytest.approx(expected.values)
+
+
+def test_near_copies_in_zernike_moments(data):
+    found = cells({"zer": data / "mfeat/zer.npy"}, jobs=["dimension"], normalize="zscore")
+    assert found["n_duplicates"] == 112
+    assert found["id_twonn"] == pytest.approx(8.451, abs=1e-3)
+
+
+def test_equal_distances_give_no_estimate_rather_than_a_huge_one():
+    results = embedgeom.run({"simplex": rotated(np.eye(30), 40)}, jobs=["curvature"])
+    (found,) = results.arrow("spaces").to_pylist()
+    assert found["id_mle"] is found["id_twonn"] is found["mean_curvature"] is None
+    assert {"no_estimate", "no_dimension"} <= set(results.table("notes").code)
+
+
+def test_labels_of_about_k_rows_get_a_note():
+    with pytest.warns(embedgeom.MeasureWarning, match="depends on k"):
+        embedgeom.dimension(clustered(20, 15, 40, spread=0.1)[0])
+
+
+@pytest.mark.parametrize("estimate", ["mle", "twonn"])
+def test_mismatch_compares_whole_spaces_that_share_no_rows(estimate):
+    x, y = clustered(20, 5, 3)[0], clustered(30, 5, 12)[0]
+    a, b = (embedgeom.dimension(each).values[f"id_{estimate}"] for each in (x, y))
+    assert embedgeom.id_mismatch(x, y, mismatch=estimate) == pytest.approx(abs(a - b))
