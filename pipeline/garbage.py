@@ -5,7 +5,6 @@ results and embedded spaces that a run's entry names. An imported space is none 
 """
 
 import json
-import os
 import posixpath
 import re
 import time
@@ -16,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from embedgeom import locks
-from embedgeom.ingest.paths import is_local, is_partial, locate, shown
+from embedgeom.ingest.paths import file_sizes, is_partial, locate, shown
 from embedgeom.outages import using_storage
 from embedgeom.publish import published_ids
 from embedgeom.registration import GC_LOCK, Run, run_lock
@@ -65,13 +64,12 @@ class _Surveyor:
     def __init__(self, store: ZarrStore, keep: int) -> None:
         self.store = store
         # Sizes first, then entries, then locks: a run does these in the opposite order.
-        self.files = _files(store, "steps", "latest", "uploads", "spaces")
+        self.files = _files(store, "steps", "latest", "uploads", "spaces", "locks")
         self.runs: dict[str, Run] = {
             name: run for name, run in store.load_all("runs").items() if _RUN_ID.fullmatch(name)
         }
         locked = set(filter(_RUN_ID.fullmatch, store.names("locks")))
         self.running = {name for name in locked if locks.is_held(run_lock(store, name))}
-        self.dead_locks = locked & self.runs.keys() - self.running
         self.outs = {name: run.results_folder(store) for name, run in self.runs.items()}
         self.published = {out: published_ids(out) for out in set(self.outs.values())}
         self.kept = self._choose_runs(keep)
@@ -109,12 +107,14 @@ class _Surveyor:
         return name in self.published[self.outs[name]]
 
     def _has_folder(self, name: str) -> bool:
-        filesystem, path = locate(f"{self.outs[name]}/runs/{name}")
-        return bool(filesystem.exists(path))
+        return bool(file_sizes(f"{self.outs[name]}/runs/{name}"))
+
+    def _entries(self, folder: str) -> set[str]:
+        return {path.split("/")[1] for path in self.files if path.startswith(f"{folder}/")}
 
     def _steps(self, keys: set[str]) -> Iterator[tuple[str, str]]:
         """Whole steps that no run names, and in the others, arrays that no record points to."""
-        in_use = {key for name in self.running for key in getattr(self.runs.get(name), "keys", ())}
+        in_use = {key for name in self.running & self.runs.keys() for key in self.runs[name].keys}
         entries: dict[str, set[str]] = defaultdict(set)
         records = []
         for path in self.files:
@@ -143,10 +143,9 @@ class _Surveyor:
                 yield "old records", path
 
     def _leftovers(self) -> Iterator[tuple[str, str]]:
-        uploads = {path.split("/")[1] for path in self.files if path.startswith("uploads/")}
-        for name in sorted(filter(_RUN_ID.fullmatch, uploads - self.running)):
+        for name in sorted(filter(_RUN_ID.fullmatch, self._entries("uploads") - self.running)):
             yield "uploads", f"uploads/{name}"
-        for name in sorted(self.dead_locks):
+        for name in sorted(self._entries("locks") & self.runs.keys() - self.running):
             yield "old records", f"locks/{name}"
         for path in self.files:
             if path.startswith("latest/") and is_partial(path) and not self.running:
@@ -156,7 +155,7 @@ class _Surveyor:
         used = {space for name in self.kept for space in self.runs[name].spaces}
         made = {space for run in self.runs.values() for space in run.spaces}
         unused = tuple(filter(_HASH.fullmatch, made - used))
-        for name in sorted({p.split("/")[1] for p in self.files if p.startswith("spaces/")}):
+        for name in sorted(self._entries("spaces")):
             if name.startswith(unused):
                 yield "unused embeddings", f"spaces/{name}"
 
@@ -166,34 +165,19 @@ class _Surveyor:
             # Asked afresh, since the run may have been published and ended during the survey.
             if name in published_ids(self.outs[name]):
                 continue
-            filesystem, path = locate(folder := f"{self.outs[name]}/runs/{name}")
-            if self._has_folder(name):
-                yield Garbage("replaced results", folder, filesystem.du(path))
+            if sizes := file_sizes(folder := f"{self.outs[name]}/runs/{name}"):
+                yield Garbage("replaced results", folder, sum(sizes.values()))
             filesystem, path = locate(entry := f"{self.store.url}/runs/{name}{RECORD}")
             yield Garbage("old records", entry, filesystem.size(path))
 
 
 def _files(store: ZarrStore, *folders: str) -> dict[str, int]:
     """The size of each file in these folders, by its path within the store."""
-    filesystem, root = locate(store.url)
-    sizes: dict[str, int] = {}
-    for folder in folders:
-        if is_local(store.url):
-            sizes |= _walk(f"{root}/{folder}")
-        else:
-            found = filesystem.find(f"{root}/{folder}", detail=True)
-            sizes |= {path: about["size"] for path, about in found.items()}
-    return {path.removeprefix(f"{root}/"): size for path, size in sizes.items()}
-
-
-def _walk(folder: str) -> dict[str, int]:
-    """Unlike fsspec's, this lets a running run rename and delete files meanwhile."""
-    sizes = {}
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(FileNotFoundError):
-                sizes[f"{parent}/{name}"] = os.lstat(f"{parent}/{name}").st_size
-    return sizes
+    return {
+        f"{folder}/{path}": size
+        for folder in folders
+        for path, size in file_sizes(f"{store.url}/{folder}").items()
+    }
 
 
 def _paths_in(texts: Iterable[bytes | None]) -> list[str]:

@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from datetime import UTC, datetime
 from pathlib import Path
 
-from embedgeom.ingest.paths import is_local, locate
+from embedgeom.ingest.paths import file_sizes, is_local, locate
 from embedgeom.outages import Outage, using_storage
 
 LEASE_SECONDS = 20.0
@@ -156,9 +156,8 @@ def _live_holder(url: str) -> str | None:
 
 def _leases(url: str) -> dict[str, bytes]:
     filesystem, folder = locate(url)
-    filesystem.invalidate_cache()
     found = {}
-    for path in filesystem.find(folder):
+    for path in (f"{folder}/{name}" for name in file_sizes(url)):
         with suppress(FileNotFoundError):
             found[path] = filesystem.cat_file(path)
     return found

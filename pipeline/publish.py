@@ -18,7 +18,7 @@ from typing import Any
 import pyarrow as pa
 
 from embedgeom import locks
-from embedgeom.ingest.paths import is_local, locate, shown, write_whole, writing_whole
+from embedgeom.ingest.paths import is_local, locate, refuse_file, shown, write_whole, writing_whole
 from embedgeom.outages import Outage, using_storage
 from embedgeom.results import MANIFEST, REPORT, read_manifest
 from embedgeom.schemas.errors import InputError
@@ -44,8 +44,7 @@ def published_names(tables: Iterable[str]) -> list[str]:
 def check_out(out: str, tables: Iterable[str]) -> Mapping[str, Any] | None:
     """The manifest already in `out`. Refuses if publishing would replace someone else's file."""
     filesystem, root = locate(out)
-    if filesystem.isfile(root):
-        raise InputError(f"{shown(out)} is a file. Give --out a folder.")
+    refuse_file(out, "--out")
     manifest = read_manifest(out)
     ours = published_names(manifest["tables"]) if manifest else []
     for name in published_names(tables):

@@ -14,7 +14,7 @@ from embedgeom import cluster, locks, manifest
 from embedgeom.cluster import Hardware, Workers
 from embedgeom.collect import collect, to_arrow
 from embedgeom.engine import Engine
-from embedgeom.ingest.paths import Location, is_partial, locate, shown
+from embedgeom.ingest.paths import Location, file_sizes, is_partial, shown
 from embedgeom.inputs import (
     Input,
     embed_space,
@@ -109,9 +109,9 @@ def _run_into(
     out: str, store: ZarrStore, study: Study, hardware: Hardware, progress: Progress
 ) -> Results:
     started = time.perf_counter()
-    store.check()
     with ExitStack() as stack:
         publication = stack.enter_context(publishing(out, registry.tables()))
+        store.check()
         registration = Registration(store, publication.id, out, study.out or out, progress.say)
         stack.enter_context(registration)
         workers = stack.enter_context(cluster.start(hardware, progress.say))
@@ -202,10 +202,8 @@ def _compute(
 
 def _check_parts_arrived(publication: Publication, expected: int) -> None:
     """A worker on another machine would write to a local `out` of its own, without an error."""
-    filesystem, folder = locate(publication.folder)
     with using_storage(publication.out):
-        filesystem.invalidate_cache()
-        arrived = [path for path in filesystem.find(folder) if not is_partial(path)]
+        arrived = [path for path in file_sizes(publication.folder) if not is_partial(path)]
     if len(arrived) < expected:
         raise InputError(
             f"The workers cannot see {shown(publication.out)}. Put --out on a shared file system "

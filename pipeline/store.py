@@ -26,7 +26,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from embedgeom.ingest.paths import is_local, is_partial, locate, shown, write_whole
+from embedgeom.ingest.paths import is_partial, locate, refuse_file, shown, write_whole
 from embedgeom.outages import using_storage
 from embedgeom.schemas import records
 from embedgeom.schemas.errors import InputError
@@ -78,6 +78,7 @@ class ZarrStore:
     def check(self) -> bool:
         """Whether the store exists. Raises if something else is in its place."""
         with using_storage(self.url):
+            refuse_file(self.url, "--store")
             # Another run may be making the store. It writes zarr.json before anything else.
             names = [name for name in self.names("") if not is_partial(name)]
             if not names:
@@ -153,11 +154,12 @@ class ZarrStore:
         import zarr
         from zarr.codecs import Crc32cCodec
 
-        url = f"{self.url}/{path}"
+        from embedgeom.ingest.strict_zarr import store_at
+
         chunks = -(-values.nbytes // _CHUNK_BYTES)
         with using_storage(self.url):
             array = zarr.create_array(
-                locate(url)[1] if is_local(url) else url,
+                store_at(f"{self.url}/{path}"),
                 shape=values.shape,
                 dtype=values.dtype,
                 chunks=(-(-len(values) // chunks), *values.shape[1:]),

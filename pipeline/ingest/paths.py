@@ -41,12 +41,42 @@ def locate(url: Location) -> tuple[Any, str]:
     url = os.fspath(url)
     if "://" not in url:
         return fsspec.filesystem("file"), os.path.abspath(url)
+    # Workers and other runs write to the same bucket, so a remembered listing would be wrong.
+    options = {"use_listings_cache": False} if url.startswith("s3://") else {}
     try:
-        filesystem, path = fsspec.url_to_fs(url)
+        filesystem, path = fsspec.url_to_fs(url, **options)
     except ImportError as error:
         fix = 'pip install ".[s3]"' if url.startswith("s3") else error
         raise InputError(f"{shown(url)} needs a package that is not installed: {fix}") from None
     return filesystem, path
+
+
+def refuse_file(url: str, option: str) -> None:
+    """Raise if a file stands where a folder should be, or one of its parents."""
+    filesystem, path = locate(url)
+    for place in (path, *map(str, PurePosixPath(path).parents)) if is_local(url) else (path,):
+        if filesystem.isfile(place):
+            raise InputError(
+                f"{shown(url if place == path else place)} is a file. Give {option} a folder."
+            )
+
+
+def file_sizes(url: str) -> dict[str, int]:
+    """The bytes of each file below `url`, by its path from there. Others may be writing."""
+    filesystem, root = locate(url)
+    sizes = {}
+    if is_local(url):
+        # fsspec's own walk gives up on a folder in which a file has just been renamed.
+        for parent, _, names in os.walk(root):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    sizes[f"{parent}/{name}"] = os.lstat(f"{parent}/{name}").st_size
+    else:
+        filesystem.invalidate_cache()
+        found = filesystem.find(root, detail=True).items()
+        sizes = {path: about["size"] for path, about in found if about["type"] == "file"}
+    inside = (path for path in sizes if path.startswith(f"{root}/") and not path.endswith("/"))
+    return {path.removeprefix(f"{root}/"): sizes[path] for path in inside}
 
 
 def open_binary(url: Location, **options: Any) -> IO[bytes]:

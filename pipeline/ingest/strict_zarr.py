@@ -1,9 +1,11 @@
 """Zarr arrays in which a missing chunk is an error. Zarr itself reads one as the fill value."""
 
 import os
+from functools import cache
 from typing import Any
 
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, Store
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
@@ -34,11 +36,20 @@ class _StrictStore(WrapperStore[Store]):
 
 
 def read_only_store(url: Location) -> Store:
-    url = os.fspath(url)
+    return store_at(os.fspath(url), read_only=True)
+
+
+def store_at(url: str, *, read_only: bool = False) -> Store:
+    filesystem, path = locate(url)
     if is_local(url):
-        return LocalStore(locate(url)[1], read_only=True)
-    locate(url)  # For its message when the file system's package is not installed.
-    return FsspecStore.from_url(url, read_only=True)
+        return LocalStore(path, read_only=read_only)
+    return FsspecStore(_for_zarr(filesystem), read_only, path)
+
+
+@cache
+def _for_zarr(filesystem: Any) -> Any:
+    """Left to itself, Zarr opens a connection pool for each thread and never closes one."""
+    return AsyncFileSystemWrapper(filesystem, asynchronous=True)
 
 
 def open_strict(url: Location, path: str = "") -> "zarr.Array[Any]":

@@ -1,0 +1,103 @@
+"""How many kills a study survives: `kill -9` at random times, and a worker in each kind of shard.
+
+    python benchmarks/kills.py [random | workers]
+
+Each night changes the data and kills the run until it gets through. After every kill the published
+tables must be the last night's or this night's, and in the end they must equal a clean run's.
+"""
+
+import argparse
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from common import PAPER_JOBS
+
+import embedgeom
+from support import faults
+from support.studies import assert_same_tables, write_study
+
+GRAPH_JOBS = ["graph", "ricci", "flow", "heat", "rsa", "agreement"]
+
+
+def write_night(folder, n_rows, jobs):
+    study = write_study(folder, "abc", jobs, 'match = "label"', n_rows)
+    (folder / "items.csv").write_text("label\n" + "".join(f"id{n // 6}\n" for n in range(n_rows)))
+    study.write_text(study.read_text().replace('.npy"', '.npy"\nitems = "items.csv"'))
+    return study
+
+
+def clean_run(study, out):
+    shutil.rmtree(out, ignore_errors=True)
+    return embedgeom.run(study, out=out, device="cpu")
+
+
+def is_killed(study, delay):
+    """The delay counts from the run's entry in the store, so that no kill is spent on imports."""
+    entries = study.parent / "results" / "store.zarr" / "runs"
+    before = set(entries.glob("*.gz"))
+    with faults.started("run", study, "--device=cpu") as process:
+        while process.poll() is None and set(entries.glob("*.gz")) == before:
+            time.sleep(0.005)
+        try:
+            messages = process.communicate(timeout=delay)[1]
+        except subprocess.TimeoutExpired:
+            process.kill()
+            messages = process.communicate()[1]
+    assert process.returncode in (0, -signal.SIGKILL), messages
+    return process.returncode != 0
+
+
+def at_random_times(folder, options):
+    chance, out = random.Random(0), folder / "results"
+    kills = night = 0
+    study = write_night(folder, options.rows, PAPER_JOBS)
+    last = embedgeom.run(study, device="cpu")
+    while kills < options.kills:
+        night += 1
+        write_night(folder, options.rows + 6 * night, PAPER_JOBS)
+        clean = clean_run(study, folder / f"clean-{night % 2}")
+        while is_killed(study, chance.uniform(0, clean.manifest["seconds"])):
+            kills += 1
+            shown = embedgeom.open_results(out)
+            is_new = shown.table("spaces").n_items[0] == clean.table("spaces").n_items[0]
+            assert_same_tables(shown, clean if is_new else last)
+            if is_new:
+                break
+        embedgeom.run(study, device="cpu")
+        assert_same_tables(embedgeom.open_results(out), last := clean)
+        print(f"night {night}: {kills} kills survived so far", flush=True)
+
+
+def in_each_shard(folder, options):
+    study = write_night(folder, options.rows, [*PAPER_JOBS, *GRAPH_JOBS, "correlate"])
+    clean, env = clean_run(study, folder / "clean"), faults.killing_workers(folder / "deaths")
+    status, messages = faults.command("run", study, "--device=cpu", "--workers=2", env=env)
+    assert status in (0, 1), messages
+    assert_same_tables(embedgeom.run(study, device="cpu"), clean)
+    kinds = sorted(os.listdir(folder / "deaths"))
+    print(f"exit status {status}; survived a kill in {len(kinds)} kinds of shard:", *kinds)
+
+
+def main():
+    parts = {"random": at_random_times, "workers": in_each_shard}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", nargs="?", choices=parts, help="the default is both")
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--rows", type=int, default=600)
+    options = parser.parse_args()
+    for name in [options.part] if options.part else parts:
+        with TemporaryDirectory() as folder:
+            parts[name](Path(folder), options)
+
+
+if __name__ == "__main__":
+    main()
