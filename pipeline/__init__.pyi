@@ -19,6 +19,8 @@ from .measures import spectral as spectral
 from .measures import spectrum as spectrum
 from .one_call import Measurement as Measurement
 from .one_call import MeasureWarning as MeasureWarning
+from .ranking import Ranking as Ranking
+from .ranking import rank as rank
 from .results import Results as Results
 from .results import open_results as open_results
 from .runner import run as run

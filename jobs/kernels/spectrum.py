@@ -68,8 +68,8 @@ def _iterate(graph: Laplacian, operator: SparseOperator, wanted: int, seed: int)
         _remove_null_space(graph, block, xp)
         values, residuals = _rayleigh_ritz(operator, block)
 
-        gaps = np.maximum(values[-1] - values, np.finfo(float).tiny)
-        errors = (residuals * np.minimum(1, residuals / gaps))[:wanted]
+        gaps = np.maximum(values[-1] - values, residuals) + np.finfo(float).tiny
+        errors = (residuals**2 / gaps)[:wanted]
         is_open = errors > np.maximum(_RELATIVE_ERROR * values[:wanted], _ZERO * top)
         if not is_open.any() or products > _MOST_PRODUCTS:
             return Spectrum(values[:wanted], not is_open.any())
