@@ -39,11 +39,12 @@ def _measure(
 def _within(
     context: Context, space: Prepared, centroids: Prepared, rows: slice, codes: NDArray[Any]
 ) -> float:
-    xp, has_label = context.xp, codes >= 0
-    values, where = context.gather(centroids.values, codes[has_label])
-    members = xp.asarray(context.read(space.values, rows)[has_label], dtype=xp.float64)
+    xp, labelled = context.xp, np.flatnonzero(codes >= 0)
+    values, where = context.gather_to_device(centroids.values, codes[labelled])
+    members = context.to_device(space.values, rows)[xp.asarray(labelled)]
+    members = members.astype(np.float64, copy=False)
     members *= unit_scale(space.magnitude)
-    return summed_cosine_distance(members, xp.asarray(values[where]))
+    return summed_cosine_distance(members, values[where])
 
 
 def _add(context: Context, centroids: Prepared, rows: slice) -> tuple[NDArray[Any], float]:

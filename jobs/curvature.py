@@ -96,7 +96,8 @@ def _fit(
         raise NotApplicable("no_dimension", "There is no estimate of dimension. Set curvature.m.")
     m = max(1, min(round(estimate), k - 2, space.values.shape[1] - 1))
     fit = _Fit(k, m, ridge, tangent, form)
-    block_rows = max(128, min(2048, distinct.n // (2 * layout.slots)), distinct.n // 1024)
+    largest = 2**14 if layout.device == "gpu" else 2048
+    block_rows = max(128, min(largest, distinct.n // (2 * layout.slots)), distinct.n // 1024)
     blocks = layout.blocks(distinct.n, block_rows)
     fitted = yield [Shard(_fit_block, space, distinct, rows, fit) for rows in blocks]
     return (yield from alone(_summarise, Array.concatenate(fitted), distinct, fit, notes))
@@ -109,12 +110,12 @@ def _fit_block(
     points = np.arange(rows.start, rows.stop, dtype=np.int32)
     wanted = distinct.in_space(context, np.column_stack([points, neighbors]))
     point_bytes = 16 * fit.k * (space.values.shape[1] + 4 * fit.k)
-    xp, scale, fitted = context.xp, unit_scale(space.magnitude), []
-    for batch in split(len(wanted), min(context.memory, 2**26) // point_bytes):
-        values, where = context.gather(space.values, wanted[batch])
-        curvatures = point_curvatures(
-            xp.asarray(values), xp.asarray(where), scale, fit.m, fit.ridge, fit.tangent, fit.form
-        )
+    # A core is fastest on a batch that stays near its cache, and a card on one as large as fits.
+    most = 4 * context.memory if context.device == "gpu" else 2**26
+    scale, fitted = unit_scale(space.magnitude), []
+    for batch in split(len(wanted), min(context.device_memory, most) // point_bytes):
+        values, where = context.gather_to_device(space.values, wanted[batch])
+        curvatures = point_curvatures(values, where, scale, fit.m, fit.ridge, fit.tangent, fit.form)
         fitted.append(to_host(curvatures))
     return context.write(np.concatenate(fitted))
 

@@ -200,5 +200,7 @@ def _among(
     lists = empty_lists(len(lines), k)
     keep_allowed(distances[lines], indices[lines], allowed, lists)
     rows = (lines + block.start).astype(np.int32)
-    search.search_again(context, space, rows, np.count_nonzero(lists.indices < 0, axis=1) > 0, allowed, lists)
+    search.search_again(
+        context, space, rows, np.count_nonzero(lists.indices < 0, axis=1) > 0, allowed, lists
+    )
     return lists

@@ -40,7 +40,7 @@ def of(pair: Pair) -> Step:
     pair.require("vectors", "distance", "graph", units=3)
     settings, n = pair.config[HeatSettings], pair.n
     if n <= settings.exact_units:
-        return _exact(_modes(pair.a), _modes(pair.b)).costing(memory=32 * n**2, flops=2 * n**3)
+        return _exact(modes(pair.a), modes(pair.b)).costing(memory=32 * n**2, flops=2 * n**3)
     a, b = ((graph.edges(side), ricci.curvatures(side)) for side in (pair.a, pair.b))
     n_edges = graph.likely_edges(pair.a)
     return _estimate(*a, *b, settings.probes, pair.config.seed).costing(
@@ -48,7 +48,7 @@ def of(pair: Pair) -> Step:
     )
 
 
-def _modes(space: Space) -> Step:
+def modes(space: Space) -> Step:
     decomposed = _decompose(graph.edges(space), ricci.curvatures(space))
     return decomposed.costing(memory=40 * space.n**2, flops=12 * space.n**3)
 
@@ -66,8 +66,7 @@ def _decompose(context: Context, edges: Edges, solved: Curvatures) -> HeatModes:
 @step("heat", version=1)
 def _exact(context: Context, a: HeatModes, b: HeatModes) -> Outcome:
     def on_device(modes: HeatModes) -> tuple[Any, Any]:
-        rates, shapes = context.read(modes.rates), context.read(modes.shapes)
-        return context.xp.asarray(rates), context.xp.asarray(shapes)
+        return context.to_device(modes.rates), context.to_device(modes.shapes)
 
     distances = kernels.exact_distances(on_device(a), on_device(b))
     return _peak(distances, np.zeros(len(distances)))
@@ -104,7 +103,7 @@ def _probe(
 ) -> tuple[Floats, Floats]:
     a, b = (_laplacian(context, *side) for side in sides)
     probes = kernels.random_probes(a.shape[0], seed, np.arange(numbers.start, numbers.stop))
-    return kernels.probed_distances(a, b, probes, TIMES[:n_times])
+    return kernels.probed_distances(a, b, context.xp.asarray(probes), TIMES[:n_times])
 
 
 def _mean_and_error(samples: Floats) -> tuple[Floats, Floats]:

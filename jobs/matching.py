@@ -78,7 +78,7 @@ def _project_split(
     context: Context, frame: Frame, own: Moments, n_test: int, components: int, seed: list[int]
 ) -> _Split:
     rows = np.sort(np.random.default_rng(seed).choice(frame.n, n_test, replace=False))
-    scatter = context.xp.asarray(context.read(own.cross))
+    scatter = context.to_device(own.cross)
     projection = project(scatter, frame.read(context, rows), frame.n - n_test, components)
     if not projection.basis.shape[1]:
         raise NotApplicable("no_spread", "All the training units of one space are the same point.")
@@ -94,8 +94,7 @@ def _score(
     n_train: int,
     asked: int,
 ) -> Outcome:
-    def load(array: Array) -> Any:
-        return context.xp.asarray(context.read(array))
+    load = context.to_device
 
     def rates(splits: tuple[_Split, _Split]) -> tuple[float, float]:
         a, b = (Projection(load(each.basis), load(each.held_out)) for each in splits)

@@ -34,12 +34,11 @@ class Frame(Record):
     def read(self, context: Context, rows: slice | NDArray[Any]) -> Any:
         """These rows, centred, on the device."""
         if isinstance(rows, slice):
-            values = context.read(self.values, rows)
+            values = context.to_device(self.values, rows)
         else:
-            stored, where = context.gather(self.values, rows)
+            stored, where = context.gather_to_device(self.values, rows)
             values = stored[where]
-        xp = context.xp
-        return (xp.asarray(values) - xp.asarray(context.read(self.mean))) * self.scale
+        return (values - context.to_device(self.mean)) * self.scale
 
 
 class Moments(Record):

@@ -6,7 +6,7 @@ from pydantic import Field
 from embedgeom.jobs import graph
 from embedgeom.jobs.graph import Edges
 from embedgeom.jobs.job import Job, Outcome, Settings
-from embedgeom.jobs.kernels.ricci import edge_transports
+from embedgeom.jobs.kernels.ricci import Transports, edge_transports
 from embedgeom.jobs.kernels.types import Floats
 from embedgeom.jobs.spaces import Space
 from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, alone, step
@@ -66,7 +66,14 @@ def in_edge_order(context: Context, blocks: list[tuple[Array, Array]]) -> tuple[
 def _solve_block(
     context: Context, edges: Edges, alpha: float, exact: bool, block: int, n_blocks: int
 ) -> tuple[Array, Array]:
-    solved = edge_transports(edges.read_arcs(context), alpha, exact, block, n_blocks)
+    arcs = edges.read_arcs(context)
+    # A worker with a card runs few shards at once, so each splits itself among the spare cores.
+    n_parts = _BLOCKS_A_SLOT * context.threads if context.device == "gpu" else 1
+    parts = context.map(
+        lambda part: edge_transports(arcs, alpha, exact, part, n_blocks * n_parts),
+        range(block * n_parts, (block + 1) * n_parts),
+    )
+    solved = Transports(*map(np.concatenate, zip(*parts, strict=True)))
     rows = np.column_stack([solved.cost, solved.curvature])
     return context.write(solved.edge), context.write(rows)
 

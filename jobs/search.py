@@ -1,19 +1,26 @@
-"""The exact neighbour search, sharded by pairs of panels.
+"""The neighbour search: candidates, ranked by exact distance.
 
-Round one searches each panel against itself, which gives every row a bound. Round two searches
-each pair of panels once, for both sides. Round three merges each row's lists, ranks them by exact
-distance, and searches again for any row where rounding could have hidden a neighbour.
+On CPUs it is sharded by pairs of panels. Round one searches each panel against itself, which gives
+every row a bound. Round two searches each pair of panels once, for both sides. Round three merges
+each row's lists, ranks them by exact distance, and searches again for any row where rounding could
+have hidden a neighbour.
 
 When a space has only gained rows, its earlier result stands in for all pairs of old rows.
+
+On GPUs, and for approximate candidates, there is one round: each shard takes a block of rows.
 """
 
 from itertools import combinations
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
+from embedgeom.jobs import search_approximate, search_device
+from embedgeom.jobs.job import Settings
 from embedgeom.jobs.kernels import search_candidates as candidates
+from embedgeom.jobs.kernels import search_cuda as cuda
 from embedgeom.jobs.kernels import search_exact as exact
 from embedgeom.jobs.kernels import search_tiles as tiles
 from embedgeom.jobs.kernels.rows import find_in_order
@@ -26,6 +33,15 @@ Rows = NDArray[np.int32]
 
 _PANELS = 16
 _SMALLEST_PANEL = 8192
+
+
+class NeighborsSettings(Settings):
+    k: int = Field(20, ge=1)
+    """The fewest neighbours to store. The search also covers whatever other jobs need."""
+    method: Literal["exact", "approximate"] = "exact"
+    """`approximate` is for very large spaces. It may miss neighbours: see `neighbors_recall`."""
+    probes: int = Field(32, ge=1)
+    """For `approximate`: the index's cells to look in. More find more, and take longer."""
 
 
 class Neighbors(Record):
@@ -57,8 +73,18 @@ def nearest(space: Space, k: int) -> Step:
     """The step whose result is `Neighbors` with at least min(k, n - 1) columns."""
     space.require("vectors", "distance", rows=2)
     k = min(k, space.n - 1)
+    if is_approximate(space):
+        probes, width = space.config[NeighborsSettings].probes, space.width or 0
+        return _search_index(space.rows, k, probes, space.config.seed).costing(
+            memory=search_approximate.host_bytes(space.n, width),
+            flops=5 * probes * space.n**1.5 * width,
+        )
     flops = space.n**2 * ((space.width or 0) / 2 + 20) + 40 * space.n * k * (space.width or 0)
     return _search(space.rows, k).costing(flops=flops)
+
+
+def is_approximate(space: Space) -> bool:
+    return space.kind == "vectors" and space.config[NeighborsSettings].method == "approximate"
 
 
 class _Found(Record):
@@ -83,6 +109,11 @@ def _search(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
     if space.kind == "distance":
         blocks = layout.blocks(space.n, 1024, space.values.row_bytes)
         return join_lists((yield [Shard(_search_block, space, rows, k) for rows in blocks]))
+    if layout.device == "gpu":
+        blocks = _row_blocks(layout, space, k)
+        return join_lists(
+            (yield [Shard(_exact_block, space, rows, k) for rows in blocks]), space.fingerprints
+        )
 
     earlier: Neighbors | None = layout.earlier
     added = None
@@ -112,6 +143,62 @@ def _search(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
         parts = [part for part in (each.within(block) for each in found) if len(part.rows)]
         merges.append(Shard(_merge, space, block, parts, added, k))
     return join_lists((yield merges), space.fingerprints)
+
+
+@step("neighbors", version=1, capacity="k")
+def _search_index(
+    layout: Layout, space: Prepared, k: int, probes: int, seed: int
+) -> Rounds[Neighbors]:
+    first, *rest = (
+        Shard(_approximate_block, space, rows, k, probes, seed)
+        for rows in _row_blocks(layout, space, k)
+    )
+    if layout.device == "gpu":
+        return join_lists((yield [first, *rest]))
+    # The first block goes alone, so that it has all the cores to build the index with.
+    return join_lists((yield [first]) + (yield rest))
+
+
+def _row_blocks(layout: Layout, space: Prepared, k: int) -> list[slice]:
+    rows = max(1024, min(2**15, -(-space.n // layout.slots)))
+    return layout.blocks(space.n, rows, 32 * _generous(k) + 4 * space.values.row_bytes)
+
+
+def _generous(k: int) -> int:
+    """Enough candidates that the k nearest are among them, when their order is only rough."""
+    return k + k // 2 + 8
+
+
+def _exact_block(context: Context, space: Prepared, block: slice, k: int) -> Neighbors:
+    rows = np.arange(block.start, block.stop, dtype=np.int32)
+    return write_lists(context, search_rows(context, space, rows, k))
+
+
+def search_rows(context: Context, space: Prepared, rows: Rows, k: int) -> Lists:
+    """The exact lists of some rows of a space of vectors, in one shard."""
+    lists, unsure = exact.empty_lists(len(rows), k), np.ones(len(rows), bool)
+    for precision in search_device.PRECISIONS if context.device == "gpu" else ():
+        if len(lines := np.flatnonzero(unsure)):
+            listed, bounds = search_device.candidates(
+                context, space, rows[lines], _generous(k), precision
+            )
+            ranked = exact.empty_lists(len(lines), k)
+            unsure[lines] = _rerank(context, space, rows[lines], listed, bounds, ranked)
+            lists.distances[lines], lists.indices[lines] = ranked
+    search_again(context, space, rows, unsure, np.ones(space.n, bool), lists)
+    return lists
+
+
+def _approximate_block(
+    context: Context, space: Prepared, block: slice, k: int, probes: int, seed: int
+) -> Neighbors:
+    rows = np.arange(block.start, block.stop, dtype=np.int32)
+    listed = search_approximate.candidates(context, space, block, _generous(k), probes, seed)
+    lists = exact.empty_lists(len(rows), k)
+    if (is_short := _rerank(context, space, rows, listed, np.inf, lists)).any():
+        whole = search_rows(context, space, rows[is_short], k)
+        lists.distances[is_short], lists.indices[is_short] = whole
+    return write_lists(context, lists)
 
 
 def _added_rows(context: Context, earlier: Neighbors, space: Prepared) -> Rows | None:
@@ -174,16 +261,28 @@ def _merge(
             lists.distances[positions] = distances
             lists.indices[positions] = np.delete(np.arange(space.n), added)[indices]
     listed, bounds = candidates.unpack(candidates.pack(merged))
-
-    scale = tiles.unit_scale(space.magnitude)
-    wanted = np.column_stack([rows, np.where(listed < 0, rows[:, None], listed)])
-    for lines in split(len(rows), context.memory // (wanted.shape[1] * space.values.row_bytes)):
-        values, where = context.gather(space.values, wanted[lines])
-        exact.rerank(values, where, listed[lines], scale, Lists(*(each[lines] for each in lists)))
-
-    unsure = ~((lists.distances[:, -1] * scale) ** 2 < bounds)
+    unsure = _rerank(context, space, rows, listed, bounds, lists)
     search_again(context, space, rows, unsure, np.ones(space.n, bool), lists)
     return write_lists(context, lists)
+
+
+def _rerank(
+    context: Context,
+    space: Prepared,
+    rows: Rows,
+    listed: Rows,
+    bounds: NDArray[Any] | float,
+    lists: Lists,
+) -> NDArray[np.bool_]:
+    """Put candidates in the lists by exact distance. Returns which rows may have missed some."""
+    rerank = cuda.rerank if context.device == "gpu" else exact.rerank
+    scale = tiles.unit_scale(space.magnitude)
+    wanted = np.column_stack([rows, np.where(listed < 0, rows[:, None], listed)])
+    row_bytes = wanted.shape[1] * (space.values.row_bytes + 24)
+    for lines in split(len(rows), min(context.memory, context.device_memory) // row_bytes):
+        values, where = context.gather_to_device(space.values, wanted[lines])
+        rerank(values, where, listed[lines], scale, Lists(*(each[lines] for each in lists)))
+    return ~((lists.distances[:, -1] * scale) ** 2 < bounds)
 
 
 def _search_block(context: Context, space: Prepared, block: slice, k: int) -> Neighbors:

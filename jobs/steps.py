@@ -13,7 +13,7 @@ import inspect
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, Self, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
@@ -23,11 +23,16 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Item = TypeVar("Item")
 
+Device: TypeAlias = Literal["cpu", "gpu"]
+
 ALL = slice(None)
 
 
 class Context(Protocol):
     """What a shard may use on its worker."""
+
+    @property
+    def device(self) -> Device: ...
 
     @property
     def xp(self) -> Any:
@@ -36,6 +41,10 @@ class Context(Protocol):
     @property
     def memory(self) -> int:
         """Bytes that this shard's working arrays should stay within."""
+
+    @property
+    def device_memory(self) -> int:
+        """The same for arrays of `xp`. A shard that fills its card is run again with half."""
 
     @property
     def threads(self) -> int:
@@ -49,6 +58,18 @@ class Context(Protocol):
 
         An array that fits in memory is not copied. Otherwise the rows are, so ask for no more
         than `memory` allows.
+        """
+
+    def to_device(self, array: Array, rows: slice = ALL) -> Any:
+        """`read`, as an array of `xp`. One that fits stays on the card for later shards."""
+
+    def gather_to_device(self, array: Array, rows: NDArray[Any]) -> tuple[Any, Any]:
+        """`gather`, as arrays of `xp`. One that fits stays on the card for later shards."""
+
+    def keep(self, key: Any, nbytes: int, make: Callable[[], T]) -> T:
+        """What `make` returns, kept on the device for this worker's later shards while it fits.
+
+        `key` holds everything that the value depends on, as a shard's arguments would.
         """
 
     def write(self, values: Any) -> Array:
@@ -96,6 +117,7 @@ class Layout:
     """The user's choice of rows a shard."""
     earlier: Any = None
     """For a step declared `incremental`: its result for the last version of the same space."""
+    device: Device = "cpu"
 
     def block_rows(self, rows: int, row_bytes: int = 1) -> int:
         """Rows a shard: the user's choice or `rows`, but fewer if they would not fit."""

@@ -1,18 +1,21 @@
 """Where shards run: threads in this process, local worker processes, or a Dask scheduler."""
 
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import cache
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any, Literal
 
-from embedgeom.ingest.paths import shown
+from embedgeom import cards
+from embedgeom.cards import Card, NoCard
 from embedgeom.schemas.errors import InputError
-from embedgeom.worker import Resources, residents
+from embedgeom.worker import Resources, serving
 
 SMALLEST_MEMORY = 500 * 10**6
+
+# Enough shards at once that some read and write while another has the card.
+_SLOTS_A_CARD = 4
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Hardware:
     """A worker's limit, in bytes or as text such as "4GB"."""
     scheduler: str | None = None
     client: Any = None
+    in_process: bool = False
+    """Start no worker processes, even with several cards: the store is in this one's memory."""
 
     def __post_init__(self) -> None:
         if sum(each is not None for each in (self.workers, self.scheduler, self.client)) > 1:
@@ -66,119 +71,122 @@ class Workers:
     count: int = 1
     client: Any = None
     """The Dask client, unless the workers are threads of this process."""
+    card: Card | None = None
+    """The one with the least free memory."""
 
     @property
     def slots(self) -> int:
         return self.count * self.resources.slots
 
+    def __str__(self) -> str:
+        if self.card is not None:
+            return f"{self.count} GPU{'s' * (self.count > 1)} ({self.card})"
+        return f"{self.slots} CPU core{'s' * (self.slots > 1)}"
+
+
+Say = Callable[[str], None]
+
 
 @contextmanager
-def start(
-    hardware: Hardware, say: Callable[[str], None] = lambda message: None
-) -> Iterator[Workers]:
-    if hardware.device == "gpu":
-        raise InputError("--device gpu found no GPU. Use --device cpu.")
+def start(hardware: Hardware, say: Say = lambda message: None) -> Iterator[Workers]:
+    """The workers that `hardware` asks for. Unless it asks for CPUs, say what they are."""
     with ExitStack() as stack:
-        stack.enter_context(_single_threaded_blas())
-        stack.callback(residents.clear)
-        if hardware.client is not None:
-            yield stack.enter_context(_on_client(hardware.client, hardware))
-        elif hardware.scheduler is not None:
-            client = stack.enter_context(_connect(hardware.scheduler))
-            yield stack.enter_context(_on_client(client, hardware))
-        elif hardware.workers is not None:
-            client = stack.enter_context(_local_processes(hardware))
-            yield stack.enter_context(_on_client(client, hardware))
-        else:
-            yield stack.enter_context(threads(hardware.local_resources()))
+        stack.enter_context(serving())
+        workers, why_no_card = _choose(hardware, stack, say)
+        if hardware.device == "gpu" and why_no_card:
+            raise InputError(f"--device gpu found no GPU: {why_no_card}. Or use --device cpu.")
+        if hardware.device != "cpu":
+            say(f"Running on {workers}" + (f" (no GPU: {why_no_card})." if why_no_card else "."))
+        yield workers
+
+
+def _choose(hardware: Hardware, stack: ExitStack, say: Say) -> tuple[Workers, str]:
+    """The workers and, if GPUs were wanted and these have none, the reason."""
+    if hardware.client is not None or hardware.scheduler is not None:
+        client = stack.enter_context(remote_client(hardware))
+        return _on_client(client, hardware, stack, say)
+    why_no_card = ""
+    if hardware.device != "cpu":
+        try:
+            return _on_local_cards(hardware, stack, say)
+        except NoCard as reason:
+            why_no_card = str(reason)
+    resources = hardware.local_resources()
+    if hardware.workers is None or hardware.device == "gpu":
+        return stack.enter_context(threads(resources)), why_no_card
+    from embedgeom import dask_workers
+
+    client = stack.enter_context(dask_workers.local(hardware.workers, resources, on_cards=False))
+    return _on_client(client, replace(hardware, device="cpu"), stack, say)[0], why_no_card
+
+
+def remote_client(hardware: Hardware) -> AbstractContextManager[Any]:
+    from embedgeom import dask_workers
+
+    if hardware.scheduler is None:
+        return nullcontext(hardware.client)
+    return dask_workers.connect(hardware.scheduler)
 
 
 @contextmanager
-def threads(resources: Resources) -> Iterator[Workers]:
+def threads(resources: Resources, card: Card | None = None) -> Iterator[Workers]:
     from dask.threaded import ContextAwareThreadPoolExecutor
 
     executor = ContextAwareThreadPoolExecutor(resources.slots, "embedgeom")
     try:
-        yield Workers(executor, resources)
+        yield Workers(executor, resources, card=card)
     finally:
         executor.shutdown(cancel_futures=True)
 
 
-def _connect(address: str) -> Any:
-    from distributed import Client
+def _on_local_cards(hardware: Hardware, stack: ExitStack, say: Say) -> tuple[Workers, str]:
+    visible = cards.count()
+    count = hardware.workers or (1 if hardware.in_process else visible)
+    if count > visible:
+        raise NoCard(f"--workers {count} needs a card for each, and there are {visible}")
+    resources = replace(hardware, workers=count).local_resources()
+    resources = replace(resources, slots=min(resources.slots, _SLOTS_A_CARD))
+    if count == 1 and hardware.workers is None:
+        # One card needs no cluster, which takes longer to start than a small study does to run.
+        card = cards.first()
+        resources = replace(resources, device="gpu", card_memory=card.free_memory)
+        return stack.enter_context(threads(resources, card)), ""
+    if find_spec("dask_cuda") is None:
+        raise NoCard(f"Dask-CUDA is not installed: {cards.INSTALL}")
+    from embedgeom import dask_workers
 
-    try:
-        return Client(address, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"No Dask scheduler answers at {shown(address)} ({shown(str(error))}). Check the "
-            "address, and the certificates if it uses TLS."
-        ) from None
-
-
-@contextmanager
-def _local_processes(hardware: Hardware) -> Iterator[Any]:
-    from distributed import Client, LocalCluster
-
-    resources = hardware.local_resources()
-    with (
-        LocalCluster(
-            n_workers=hardware.workers,
-            threads_per_worker=resources.slots,
-            memory_limit=resources.memory,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            silence_logs="ERROR",
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+    client = stack.enter_context(dask_workers.local(count, resources, on_cards=True))
+    return _on_client(client, hardware, stack, say)
 
 
-@contextmanager
-def _on_client(client: Any, hardware: Hardware) -> Iterator[Workers]:
-    from distributed import WorkerPlugin
+def _on_client(client: Any, hardware: Hardware, stack: ExitStack, say: Say) -> tuple[Workers, str]:
+    from embedgeom import dask_workers
 
-    class LimitBlas(WorkerPlugin):
-        name = "embedgeom-blas"
-
-        def setup(self, worker: Any) -> None:
-            if worker.nanny is not None:
-                _blas().limit(limits=1, user_api="blas")
-
-    client.wait_for_workers(1)
-    client.register_plugin(LimitBlas())
-    found = client.scheduler_info(n_workers=-1)["workers"].values()
-    slots = min(worker["nthreads"] for worker in found)
-    limits = [worker["memory_limit"] for worker in found] + [hardware.memory_bytes]
-    memory = min(filter(None, limits), default=hardware.local_resources().memory)
-    executor = client.get_executor(pure=False)
-    try:
-        yield Workers(executor, Resources(memory, slots, slots), len(found), client)
-    finally:
-        executor.shutdown(wait=False)
-
-
-@cache
-def _blas() -> Any:
-    import scipy.linalg  # noqa: F401 (SciPy brings a BLAS of its own, which must be loaded first.)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
+    dask_workers.wait_for(client, 1, say)
+    everyone = dask_workers.survey(client, with_cards=hardware.device != "cpu")
+    chosen = [each for each in everyone if each.card] or everyone
+    card = min(filter(None, (each.card for each in chosen)), key=_free_memory, default=None)
+    slots = min(each.slots for each in chosen)
+    resources = Resources(
+        min(filter(None, [hardware.memory_bytes, *(each.memory for each in chosen)])),
+        slots,
+        # A CPU worker's threads are the share that it was given. A GPU worker's are not.
+        max(slots, min(each.cores for each in chosen)) if card else slots,
+        "gpu" if card else "cpu",
+        card.free_memory if card else 0,
+    )
+    stack.enter_context(dask_workers.borrowed(client))
+    # Naming workers shuts out any that join or restart later, so only a mixed cluster does.
+    only = [each.address for each in chosen] if len(chosen) < len(everyone) else None
+    if only:
+        say(
+            f"Leaving out {len(everyone) - len(only)} of {len(everyone)} workers: they have no GPU."
+        )
+    executor = client.get_executor(pure=False, workers=only)
+    stack.callback(executor.shutdown, wait=False)
+    why_no_card = chosen[0].why_no_card and f"at {chosen[0].address}, {chosen[0].why_no_card}"
+    return Workers(executor, resources, len(chosen), client, card), why_no_card
 
 
-_limits: list[Any] = []
-_limits_lock = threading.Lock()
-
-
-@contextmanager
-def _single_threaded_blas() -> Iterator[None]:
-    """The scheduler owns the cores. Limits unwind in order even when runs overlap in threads."""
-    with _limits_lock:
-        _limits.append(_blas().limit(limits=1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _limits_lock:
-            _limits.pop().restore_original_limits()
+def _free_memory(card: Card) -> int:
+    return card.free_memory

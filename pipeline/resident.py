@@ -1,4 +1,4 @@
-"""Whole arrays that a worker keeps at hand, for shards that read scattered rows."""
+"""What a worker keeps at hand between shards, on the host or on its card."""
 
 import os
 import tempfile
@@ -6,14 +6,16 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.schemas.records import Array, digest
 
-# Beyond this, only the two arrays used last are kept, however much memory there is.
+T = TypeVar("T")
+
+# Beyond this, a frugal cache keeps only the two values used last, however much memory there is.
 _COMFORTABLE_BYTES = 2**29
 
 Blocks = Callable[[], Iterable[NDArray[Any]]]
@@ -47,54 +49,66 @@ class OnDisk:
 @dataclass
 class _Entry:
     memory: int
-    held: NDArray[Any] | OnDisk | None = None
+    held: Any = None
     loading: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Residents:
-    def __init__(self) -> None:
+    """Values that are made once for all threads. The least recently used make way."""
+
+    def __init__(self, *, is_frugal: bool) -> None:
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._lock = threading.Lock()
+        self._is_frugal = is_frugal
 
     def peek(self, array: Array) -> NDArray[Any] | None:
         entry = self._entries.get(digest(array))
         return entry.held if entry is not None and isinstance(entry.held, np.ndarray) else None
 
     def hold(self, array: Array, blocks: Blocks, budget: int) -> NDArray[Any] | OnDisk:
-        """The array, loaded once for all threads, in memory if it is within `budget`."""
-        fits = array.nbytes <= budget
-        key = digest(array)
+        """The array, in memory if it is within `budget`."""
+        if array.nbytes > budget:
+            return self.keep(array, 0, lambda: OnDisk(array, blocks()), budget)
+        return self.keep(array, array.nbytes, lambda: assemble(array, len(array), blocks()), budget)
+
+    def keep(self, key: Any, nbytes: int, make: Callable[[], T], budget: int) -> T:
+        name = digest(key)
         with self._lock:
-            entry = self._entries.setdefault(key, _Entry(array.nbytes if fits else 0))
-            self._entries.move_to_end(key)
+            entry = self._entries.setdefault(name, _Entry(nbytes))
+            self._entries.move_to_end(name)
             self._evict(budget)
         with entry.loading:
             if entry.held is None:
-                entry.held = (
-                    assemble(array, len(array), blocks()) if fits else OnDisk(array, blocks())
-                )
-            return entry.held
+                entry.held = make()
+            held: T = entry.held
+            return held
 
-    def clear(self) -> None:
+    def clear(self) -> bool:
+        """Forget everything. False if there was nothing."""
         with self._lock:
+            had_any = bool(self._entries)
             self._entries.clear()
+            return had_any
 
     def _evict(self, budget: int) -> None:
         while len(self._entries) > 1:
             total = sum(entry.memory for entry in self._entries.values())
-            is_crowded = total > _COMFORTABLE_BYTES or len(self._entries) > 32
+            is_crowded = self._is_frugal and (total > _COMFORTABLE_BYTES or len(self._entries) > 32)
             if total <= budget and (len(self._entries) == 2 or not is_crowded):
                 return
             self._entries.popitem(last=False)
 
 
-def assemble(array: Array, n_rows: int, blocks: Iterable[NDArray[Any]]) -> NDArray[Any]:
-    """Consecutive blocks as one array, without holding all of them as well."""
-    values = np.empty((n_rows, *array.shape[1:]), array.dtype)
+def assemble(
+    array: Array, n_rows: int, blocks: Iterable[NDArray[Any]], xp: Any = np
+) -> NDArray[Any]:
+    """Consecutive blocks as one array of `xp`, without holding all of them as well."""
+    values: NDArray[Any] = xp.empty((n_rows, *array.shape[1:]), array.dtype)
     filled = 0
     for block in blocks:
         if len(block) == n_rows:
-            return np.ascontiguousarray(block)
-        values[filled : filled + len(block)] = block
+            values = xp.asarray(np.ascontiguousarray(block))
+            break
+        values[filled : filled + len(block)] = xp.asarray(block)
         filled += len(block)
     return values

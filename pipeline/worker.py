@@ -7,15 +7,17 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from embedgeom import blas, cards
 from embedgeom.ingest.paths import shown
 from embedgeom.jobs.kernels.arrays import to_host
-from embedgeom.jobs.steps import ALL, Context, NotApplicable, Note, Shard
+from embedgeom.jobs.steps import ALL, Context, Device, NotApplicable, Note, Shard
 from embedgeom.resident import OnDisk, Residents, assemble
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Array, Damaged, Part, Record
@@ -23,12 +25,17 @@ from embedgeom.store import Store, step_folder
 
 T = TypeVar("T")
 Item = TypeVar("Item")
-Device = Literal["cpu", "gpu"]
 
 # An array this small travels inside its record, which is quicker than a Zarr array of its own.
 _INLINE_BYTES = 2**15
 
-residents = Residents()
+_MOST_HALVINGS = 6
+
+residents = Residents(is_frugal=True)
+_kept: dict[Device, Residents] = {
+    "cpu": Residents(is_frugal=True),
+    "gpu": Residents(is_frugal=False),
+}
 _busy_threads: set[int] = set()
 
 
@@ -41,6 +48,8 @@ class Resources:
     """Shards that it runs at once."""
     cores: int
     device: Device = "cpu"
+    card_memory: int = 0
+    """What was free on its card when the run began."""
 
     @property
     def resident_memory(self) -> int:
@@ -49,6 +58,18 @@ class Resources:
     @property
     def shard_memory(self) -> int:
         return min(int(0.2 * self.memory) // self.slots, 2**29)
+
+    @property
+    def kept_memory(self) -> int:
+        """For what stays on the device between shards."""
+        return self.card_memory // 2 if self.device == "gpu" else self.resident_memory
+
+    @property
+    def device_memory(self) -> int:
+        """For one shard's arrays on the device."""
+        if self.device == "cpu":
+            return self.shard_memory
+        return min(int(0.3 * self.card_memory) // self.slots, 2**32)
 
 
 class Skipped(Record):
@@ -86,14 +107,24 @@ class ShardContext:
     store: Store
     resources: Resources
     step_key: str
+    halvings: int = 0
+    """How often this shard has run out of memory on the card."""
+
+    @property
+    def device(self) -> Device:
+        return self.resources.device
 
     @property
     def xp(self) -> Any:
-        return importlib.import_module("cupy" if self.resources.device == "gpu" else "numpy")
+        return importlib.import_module("cupy" if self.device == "gpu" else "numpy")
 
     @property
     def memory(self) -> int:
         return self.resources.shard_memory
+
+    @property
+    def device_memory(self) -> int:
+        return self.resources.device_memory >> self.halvings
 
     @property
     def threads(self) -> int:
@@ -111,10 +142,22 @@ class ShardContext:
             first = int(rows.min())
             return self.read(array, slice(first, int(rows.max()) + 1)), rows - first
         held = residents.hold(array, lambda: self._blocks(array, 0, len(array)), budget)
-        if not isinstance(held, OnDisk):
-            return held, rows
-        distinct, where = np.unique(rows, return_inverse=True)
-        return held.take(distinct), where.reshape(rows.shape).astype(rows.dtype)
+        return _take_once(held.take, rows) if isinstance(held, OnDisk) else (held, rows)
+
+    def to_device(self, array: Array, rows: slice = ALL) -> Any:
+        whole = self._on_card(array)
+        return self.xp.asarray(self.read(array, rows)) if whole is None else whole[rows]
+
+    def gather_to_device(self, array: Array, rows: NDArray[Any]) -> tuple[Any, Any]:
+        if (values := self._on_card(array)) is None:
+            values, rows = self.gather(array, rows)
+            if self.device == "gpu":
+                values, rows = _take_once(values.__getitem__, rows)
+        return self.xp.asarray(values), self.xp.asarray(np.ascontiguousarray(rows))
+
+    def keep(self, key: Any, nbytes: int, make: Callable[[], T]) -> T:
+        budget = self.resources.kept_memory >> self.halvings
+        return _kept[self.device].keep(key, nbytes, make, budget)
 
     def write(self, values: Any) -> Array:
         host = np.ascontiguousarray(to_host(values))
@@ -130,6 +173,13 @@ class ShardContext:
         with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(function, items))
 
+    def _on_card(self, array: Array) -> Any:
+        """The whole array, unless it would leave no room for its panels or its index."""
+        if self.device == "cpu" or array.nbytes > (self.resources.kept_memory >> self.halvings) / 3:
+            return None
+        blocks = self._blocks(array, 0, len(array))
+        return self.keep(array, array.nbytes, lambda: assemble(array, len(array), blocks, self.xp))
+
     def _blocks(self, array: Array, start: int, stop: int) -> Iterator[NDArray[Any]]:
         first = 0
         for part in array.parts:
@@ -143,12 +193,36 @@ class ShardContext:
                 yield part.values[rows]
 
 
+def _take_once(
+    take: Callable[[NDArray[Any]], NDArray[Any]], rows: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    distinct, where = np.unique(rows, return_inverse=True)
+    return take(distinct), where.reshape(rows.shape).astype(rows.dtype)
+
+
+@contextmanager
+def serving() -> Iterator[None]:
+    """Make this process ready for a run's shards, and free what they kept afterwards."""
+    try:
+        with blas.single_threaded():
+            yield
+    finally:
+        residents.clear()
+        _kept["cpu"].clear()
+        _clear_card()
+
+
+def _clear_card() -> None:
+    if _kept["gpu"].clear():
+        cards.release()
+
+
 def run_shard(shard: Shard, context: ShardContext, record: str | None) -> Report:
     """Run a shard, and commit its result as `record` so that it need not run again."""
     started = time.perf_counter()
     _busy_threads.add(threading.get_ident())
     try:
-        result = shard.function(context, *shard.args, **shard.kwargs)
+        result = (_call_on_card if context.device == "gpu" else _call)(shard, context)
         if record is not None:
             context.store.save(record, {"result": result})
     except NotApplicable as reason:
@@ -158,6 +232,19 @@ def run_shard(shard: Shard, context: ShardContext, record: str | None) -> Report
     finally:
         _busy_threads.discard(threading.get_ident())
     return Report(result, time.perf_counter() - started, f"{os.uname().nodename}:{os.getpid()}")
+
+
+def _call(shard: Shard, context: ShardContext) -> Any:
+    return shard.function(context, *shard.args, **shard.kwargs)
+
+
+def _call_on_card(shard: Shard, context: ShardContext) -> Any:
+    with cards.raising_errors():
+        for halvings in range(_MOST_HALVINGS):
+            with suppress(context.xp.cuda.memory.OutOfMemoryError):
+                return _call(shard, replace(context, halvings=halvings))
+            _clear_card()
+        return _call(shard, replace(context, halvings=_MOST_HALVINGS))
 
 
 def call_step(context: Context, kind: Any, arguments: dict[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """The little that dense kernels need to know about devices."""
 
+import importlib
 import sys
 from typing import Any
 
@@ -21,3 +22,8 @@ def on_host(array: Tensor) -> bool:
 def to_host(array: Tensor) -> NDArray[Any]:
     values: NDArray[Any] = np.asarray(array) if on_host(array) else array.get()
     return values
+
+
+def sparse_on(xp: Any, matrix: Any) -> Any:
+    """A SciPy CSR array, as a matrix that multiplies the arrays of `xp`."""
+    return matrix if xp is np else importlib.import_module("cupyx.scipy.sparse").csr_matrix(matrix)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from embedgeom.jobs.kernels.arrays import namespace, to_host
+from embedgeom.jobs.kernels.arrays import namespace, sparse_on, to_host
 from embedgeom.jobs.kernels.graph import Graph
 from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
 
@@ -47,14 +47,15 @@ def random_probes(n_nodes: int, seed: int, numbers: Ints) -> Floats:
 def probed_distances(a: Any, b: Any, probes: Tensor, times: Floats) -> tuple[Floats, Floats]:
     """Each probe's unbiased estimates: of the distance at each time, and of a bound after the last.
 
-    `a` and `b` are sparse Laplacians on the probes' device. Heat kernels have no negative entry,
-    so the distance never exceeds the sum of their own squared norms, and that only falls with time.
+    `a` and `b` are SciPy's sparse Laplacians. Heat kernels have no negative entry, so the
+    distance never exceeds the sum of their own squared norms, and that only falls with time.
     """
     xp = namespace(probes)
     # Gershgorin: no eigenvalue is above twice the largest degree.
     top = 2 * max(float(a.diagonal().max()), float(b.diagonal().max())) or 1.0
     by_time, polynomials = _decay_polynomials(times * top)
-    heat_a, heat_b = (_apply(xp.asarray(polynomials), side / top, probes) for side in (a, b))
+    operators = (sparse_on(xp, side / top) for side in (a, b))
+    heat_a, heat_b = (_apply(xp.asarray(polynomials), each, probes) for each in operators)
     last = xp.asarray(by_time[-1])
     bound = sum((xp.tensordot(last, heat, 1) ** 2).sum(axis=0) for heat in (heat_a, heat_b))
     heat_a -= heat_b

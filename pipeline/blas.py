@@ -1,0 +1,30 @@
+"""Keeping BLAS to one thread a shard, because the scheduler owns the cores."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+_limits: list[Any] = []
+_lock = threading.Lock()
+
+
+@cache
+def _controller() -> Any:
+    import scipy.linalg  # noqa: F401 (SciPy brings a BLAS of its own, which must be loaded first.)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """Limits unwind in order even when runs overlap in threads."""
+    with _lock:
+        _limits.append(_controller().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _lock:
+            _limits.pop().restore_original_limits()

@@ -1,0 +1,173 @@
+"""The jobs on each device."""
+
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial.distance import cdist
+
+import embedgeom
+from embedgeom import worker
+from embedgeom.cluster import Hardware
+from embedgeom.jobs import ricci, search
+from embedgeom.jobs.kernels import search_cuda
+from embedgeom.worker import Resources
+from support.devices import assert_same_tables, lacking
+
+pytest_plugins = ["support.devices"]
+
+
+def brute_force(x, k):
+    distances = cdist(x, x)
+    np.fill_diagonal(distances, np.inf)
+    indices = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(distances, indices, axis=1), indices
+
+
+def assert_exact(x, k, **options):
+    found, expected = embedgeom.knn(x, k, **options), brute_force(x, k)
+    np.testing.assert_array_equal(found[1], expected[1])
+    np.testing.assert_allclose(found[0], expected[0], rtol=1e-12)
+
+
+def noise(n, width, seed=0):
+    return np.random.default_rng(seed).normal(size=(n, width))
+
+
+def tight(spread, n=600):
+    return spread * noise(n, 9) + 50 * noise(3, 9, 1).repeat(n // 3, axis=0)
+
+
+@pytest.mark.parametrize(
+    ("x", "k"),
+    [
+        pytest.param(noise(700, 19).astype(np.float32), 15, id="float32"),
+        pytest.param(tight(1e-5), 10, id="tight clusters"),
+        pytest.param(np.sign(noise(300, 3)), 12, id="ties and copies"),
+        pytest.param(1e150 * noise(100, 4), 5, id="huge"),
+        pytest.param(1e-150 * noise(100, 4), 5, id="tiny"),
+        pytest.param(noise(400, 3), 200, id="large k"),
+        pytest.param(noise(2, 1), 1, id="two rows"),
+    ],
+)
+def test_neighbours_equal_brute_force(device, x, k):
+    assert_exact(x, k, device=device, chunk_rows=256)
+
+
+@pytest.mark.parametrize("x", [noise(600, 32), tight(1e-2)], ids=["noise", "tight clusters"])
+def test_the_card_leaves_the_host_no_row_to_search(gpu, monkeypatch, x):
+    unsure, search_again = [], search.search_again
+
+    def counting(context, space, rows, chosen, *rest):
+        unsure.append(chosen.sum())
+        search_again(context, space, rows, chosen, *rest)
+
+    monkeypatch.setattr(search, "search_again", counting)
+    assert_exact(x, 10, device="gpu")
+    assert unsure == [0]
+
+
+def test_a_space_and_its_panels_stay_on_the_card_between_shards(stand_in, monkeypatch):
+    sizes, make_panel = [], search_cuda.make_panel
+
+    def counting(values, *rest):
+        sizes.append(len(values))
+        return make_panel(values, *rest)
+
+    monkeypatch.setattr(search_cuda, "make_panel", counting)
+    x = noise(600, 400)
+    assert_exact(x, 3, device="gpu", chunk_rows=100)
+    assert sorted(sizes) == [100] * 6 + [600]
+    assert x.nbytes < stand_in.card.uploaded < 1.2 * x.nbytes
+
+
+def test_a_space_larger_than_the_card_is_searched_in_tiles(stand_in):
+    x = noise(600, 64)
+    stand_in.card.free, stand_in.card.largest_array = 10**6, x.nbytes - 1
+    assert_exact(x, 5, device="gpu")
+    assert stand_in.card.refusals == 0
+
+
+def test_running_out_of_memory_halves_the_tiles(stand_in):
+    stand_in.card.free, stand_in.card.largest_array = 10**8, 3 * 10**5
+    assert_exact(noise(600, 16), 5, device="gpu")
+    assert stand_in.card.refusals > 1
+
+
+def test_a_card_with_no_room_at_all_fails_the_step(stand_in):
+    stand_in.card.largest_array = 100
+    with pytest.raises(RuntimeError, match="OutOfMemoryError"):
+        embedgeom.knn(noise(100, 16), 5, device="gpu")
+
+
+@pytest.mark.parametrize(
+    ("n", "width", "settings"),
+    [(240, 10, {}), (60, 90, {"preset": "paper", "heat.exact_units": 0, "rsa.exact_units": 20})],
+    ids=["tall", "wide"],
+)
+def test_every_table_of_a_study_equals_the_cpu_s(gpu, n, width, settings):
+    latent = noise(n, 3)
+    latent[-5:] = latent[:5]
+    spaces = {
+        name: np.tanh(latent @ noise(3, width + seed, seed)) + 0.5
+        for seed, name in enumerate("ab", 1)
+    }
+    items = pd.DataFrame({"item": [f"{i:03}" for i in range(n)], "label": np.arange(n) % 7})
+    settings = {"flow.steps": 2, "matching.repeats": 2, "chunk_rows": 100, **settings}
+    on_gpu, on_cpu = (
+        embedgeom.run(spaces, items=items, settings=settings, device=each)
+        for each in ("gpu", "cpu")
+    )
+    assert_same_tables(on_gpu, on_cpu, 1e-4)
+    assert {step["device"] for step in on_gpu.manifest["steps"]} == {"gpu"}
+
+
+def test_transport_on_a_gpu_worker_is_split_among_its_cores(stand_in, monkeypatch):
+    pools, parts = [], []
+    pool, solve = worker.ThreadPoolExecutor, ricci.edge_transports
+    monkeypatch.setattr(Hardware, "local_resources", lambda self: Resources(2**32, 1, 6))
+    monkeypatch.setattr(worker, "ThreadPoolExecutor", lambda n: pools.append(n) or pool(n))
+    monkeypatch.setattr(ricci, "edge_transports", lambda *a: parts.append(a[3]) or solve(*a))
+    embedgeom.run({"a": noise(80, 4)}, jobs=["ricci"], device="gpu")
+    assert pools == [6]
+    assert sorted(parts) == list(range(18))
+
+
+@pytest.fixture
+def index_library(device):
+    if device == "cpu" and not find_spec("faiss"):
+        lacking("faiss")
+    if device == "gpu" and not find_spec("cuml"):
+        pytest.skip("needs cuML")
+
+
+@pytest.mark.usefixtures("index_library")
+@pytest.mark.parametrize("n", [3, 900])
+def test_approximate_neighbours_have_exact_distances(device, n):
+    x, k = noise(n, 6), min(10, n - 1)
+    distances, indices = embedgeom.knn(x, k, method="approximate", device=device, chunk_rows=300)
+    np.testing.assert_allclose(distances, np.take_along_axis(cdist(x, x), indices, 1), rtol=1e-12)
+    assert (indices == brute_force(x, k)[1]).mean() > 0.99
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+@pytest.mark.usefixtures("index_library")
+def test_recall_is_measured_and_a_low_one_is_noted(device):
+    x, options = noise(1000, 24), {"method": "approximate", "probes": 1}
+    indices = embedgeom.knn(x, 20, **options)[1]
+    pairs = zip(indices, brute_force(x, 20)[1], strict=True)
+    recall = np.mean([len(set(found) & set(true)) / 20 for found, true in pairs])
+    study = {"jobs": ["neighbors"], "normalize": "none", "device": "cpu"}
+    results = embedgeom.run({"a": x}, settings={"neighbors": options}, **study)
+    assert recall < 0.9
+    assert results.table("spaces").neighbors_recall[0] == pytest.approx(recall)
+    assert results.table("notes").code.tolist() == ["low_recall"]
+    assert embedgeom.run({"a": x}, **study).table("spaces").neighbors_recall.isna().all()
+
+
+def test_an_approximate_search_names_the_library_that_it_lacks(monkeypatch):
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    with pytest.raises(RuntimeError, match=r"needs faiss: pip install"):
+        embedgeom.knn(noise(50, 3), 3, method="approximate")
