@@ -11,10 +11,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from embedgeom import locks
-from embedgeom.ingest.paths import is_local, locate, shown
+from embedgeom.ingest.paths import file_sizes, is_local, locate, shown
 from embedgeom.outages import Outage
+from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Record
-from embedgeom.store import ZarrStore
+from embedgeom.store import RECORD, ZarrStore
 
 GC_LOCK = "locks/gc"
 
@@ -54,7 +55,9 @@ class Registration(ExitStack):
         """Claim these steps and embedded spaces, before reading or writing them."""
         store, run = self._store, self._run
         if not self._is_entered:
-            store.create()
+            if not store.check():
+                store.create()
+                self.push(self._undo_if_refused)
             self.enter_context(locks.holding(run_lock(store, self._id)))
             self._is_entered = True
         self._run = replace(run, keys=sorted({*run.keys, *keys}), spaces=[*run.spaces, *spaces])
@@ -62,6 +65,12 @@ class Registration(ExitStack):
         if locks.is_held(gc_lock := f"{store.url}/{GC_LOCK}"):
             with locks.waiting_for(gc_lock, lambda who: self._say(f"Waiting for gc ({who}).")):
                 pass
+
+    def _undo_if_refused(self, kind: object, error: BaseException | None, trace: object) -> None:
+        """Bad input that only an encoder or a worker can see should leave no new store behind."""
+        own = {"zarr.json", f"runs/{self._id}{RECORD}"}
+        if isinstance(error, InputError) and file_sizes(self._store.url).keys() <= own:
+            self._store.delete("")
 
     def finish(self) -> None:
         # The tables are out, and `gc` can see that for itself.

@@ -66,7 +66,7 @@ def _torch_arrays(url: str) -> dict[str, Any]:
     try:
         import torch
     except ImportError:
-        raise InputError(f"{shown(url)} needs PyTorch: pip install 'embedgeom[torch]'") from None
+        raise InputError(f'{shown(url)} needs PyTorch: pip install ".[torch]"') from None
     try:
         saved = torch.load(
             local_copy(url), map_location="cpu", weights_only=True, mmap=_can_be_mapped(url)

@@ -3,11 +3,13 @@
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import embedgeom
 from embedgeom import inputs
@@ -119,6 +121,20 @@ def test_an_imported_space_is_not_read_again(tmp_path, monkeypatch):
     assert not steps(embedgeom.run(**arguments), "computed")
 
 
+def test_two_runs_embed_into_one_store_at_once(tmp_path):
+    (images := tmp_path / "images").mkdir()
+    for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(30, 8, 8))):
+        Image.fromarray(pixels.astype(np.uint8)).save(images / f"{number}.png")
+    study = embedgeom.Study(space=[{"name": "a", "source": str(images), "encoder": "pixels"}])
+
+    def run(out):
+        return embedgeom.run(study, jobs=JOBS, out=tmp_path / out, store=tmp_path / "store.zarr")
+
+    with ThreadPoolExecutor(2) as pool:
+        assert_same_tables(*pool.map(run, "xy"))
+    assert not steps(run("z"), "computed")
+
+
 @pytest.fixture
 def searched(monkeypatch):
     """The rows of each panel that has been searched against itself."""
@@ -163,12 +179,16 @@ def test_growth_from_a_damaged_search_starts_afresh(study):
     assert_same_tables(embedgeom.run(study), from_scratch(study))
 
 
-@pytest.mark.parametrize("workers", [None, 1])
-def test_bad_input_leaves_no_folder(tmp_path, workers):
-    values = vectors(1, 1400)
-    values[3] = np.nan
-    with pytest.raises(embedgeom.InputError, match="NaN"):
-        embedgeom.run({"a": values}, out=tmp_path / "new" / "out", workers=workers)
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ({"source": np.full((9, 2), np.nan)}, "NaN"),
+        ({"source": "no-such-folder", "encoder": "pixels"}, "no-such-folder"),
+    ],
+)
+def test_bad_input_leaves_no_folder(tmp_path, space, message):
+    with pytest.raises(embedgeom.InputError, match=message):
+        embedgeom.run(embedgeom.Study(space=[{"name": "a", **space}]), out=tmp_path / "new" / "out")
     assert not os.listdir(tmp_path)
 
 
