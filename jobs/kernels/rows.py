@@ -10,6 +10,9 @@ from embedgeom.jobs.kernels.types import Floats, Ints, Mask
 ColumnMoments = tuple[int, Floats, Floats]
 """The count of rows, and each column's mean and standard deviation."""
 
+# Sums of larger values could overflow. In practice they are a marker for "missing".
+_INFINITE = np.float64(1e290)
+
 
 def as_floats(rows: Floats) -> Floats:
     """Contiguous float32 where the dtype always fits in it, and float64 otherwise."""
@@ -17,9 +20,9 @@ def as_floats(rows: Floats) -> Floats:
 
 
 def invalid_rows(rows: Floats) -> tuple[Mask, Mask]:
-    """Which rows hold NaN or infinity, and which are all zero."""
+    """Which rows hold NaN or what counts as infinity, and which are all zero."""
     high, low = rows.max(axis=1), rows.min(axis=1)
-    return ~(np.isfinite(high) & np.isfinite(low)), (high == 0) & (low == 0)
+    return ~((high < _INFINITE) & (low > -_INFINITE)), (high == 0) & (low == 0)
 
 
 def unit_rows(rows: Floats) -> Floats:

@@ -29,9 +29,10 @@ def test_a_sphere_curves_by_one_over_its_radius(dimension, radius):
     assert found.curvature_fit > 0.9
 
 
-def test_a_20_sphere_is_curved():
-    found = embedgeom.curvature(sphere(20_000, 20), m=20)
-    assert found.mean_curvature == pytest.approx(0.92, abs=0.01)
+@pytest.mark.parametrize(("tangent", "expected"), [("centered", 0.92), ("point", 0.01)])
+def test_a_20_sphere_is_curved_unless_the_tangent_is_the_papers(tangent, expected):
+    found = embedgeom.curvature(sphere(20_000, 20), m=20, tangent=tangent)
+    assert found.mean_curvature == pytest.approx(expected, abs=0.01)
     assert not found.curvature_determined
 
 

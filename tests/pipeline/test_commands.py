@@ -174,7 +174,7 @@ def test_bad_usage_exits_with_2(line):
     assert "Usage:" in finished.err
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, 0])
+@pytest.mark.parametrize("value", [np.nan, np.inf, np.finfo(float).min, 0])
 def test_invalid_rows_are_named_or_dropped_and_earlier_results_stay_whole(value):
     succeeds(f"{RUN} --items items.csv")
     before = snapshot("results")
@@ -225,6 +225,16 @@ def test_a_smaller_rerun_has_only_its_own_rows_in_the_same_schema():
     assert table("dimensions").empty
     for name in registry.tables():
         assert embedgeom.open_results("results").arrow(name).schema == before.arrow(name).schema
+
+
+def test_a_column_that_is_null_for_one_space_keeps_its_type():
+    Path("study.toml").write_text(
+        'space = [{ name = "a", source = "a.npy" },'
+        '{ name = "b", source = "b.npy", items = "items.csv" }]'
+    )
+    succeeds("run study.toml --jobs neighbors")
+    labelled = table("points").groupby("space").label.count()
+    assert labelled.to_dict() == {"a": 0, "b": 30}
 
 
 def test_files_that_are_not_ours_are_left_alone():
