@@ -2,11 +2,11 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
-_limits: list[Any] = []
+_limits: list[ExitStack] = []
 _lock = threading.Lock()
 
 
@@ -22,9 +22,11 @@ def _controller() -> Any:
 def single_threaded() -> Iterator[None]:
     """Limits unwind in order even when runs overlap in threads."""
     with _lock:
-        _limits.append(_controller().limit(limits=1, user_api="blas"))
+        # Only leaving it as a context lets another thread set a limit afterwards.
+        _limits.append(ExitStack())
+        _limits[-1].enter_context(_controller().limit(limits=1, user_api="blas"))
     try:
         yield
     finally:
         with _lock:
-            _limits.pop().restore_original_limits()
+            _limits.pop().close()

@@ -94,7 +94,9 @@ def start(hardware: Hardware, say: Say = lambda message: None) -> Iterator[Worke
         stack.enter_context(serving())
         workers, why_no_card = _choose(hardware, stack, say)
         if hardware.device == "gpu" and why_no_card:
-            raise InputError(f"--device gpu found no GPU: {why_no_card}. Or use --device cpu.")
+            raise InputError(
+                f"--device gpu found no GPU: {why_no_card}. Fix that, or use --device cpu."
+            )
         if hardware.device != "cpu":
             say(f"Running on {workers}" + (f" (no GPU: {why_no_card})." if why_no_card else "."))
         yield workers

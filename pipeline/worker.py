@@ -241,7 +241,7 @@ def _call(shard: Shard, context: ShardContext) -> Any:
 def _call_on_card(shard: Shard, context: ShardContext) -> Any:
     with cards.raising_errors():
         for halvings in range(_MOST_HALVINGS):
-            with suppress(context.xp.cuda.memory.OutOfMemoryError):
+            with suppress(MemoryError):
                 return _call(shard, replace(context, halvings=halvings))
             _clear_card()
         return _call(shard, replace(context, halvings=_MOST_HALVINGS))

@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,6 @@ import dask
 import numpy as np
 import pytest
 import yaml
-from distributed import Client, Security
 
 import embedgeom
 from embedgeom.schemas.errors import InputError
@@ -90,7 +90,7 @@ def test_manifests_pass_the_schema():
     listed = yaml.safe_load((DEPLOY / "kubernetes/kustomization.yaml").read_text())["resources"]
     assert listed == [each.name for each in MANIFESTS]
     ran = run(program("kubernetes-validate"), "--strict", *MANIFESTS)
-    assert ran.stdout.count("Validated") == 4
+    assert ran.stdout.count("passed for resource") == 4
 
 
 def pod_commands(changes):
@@ -102,6 +102,20 @@ def pod_commands(changes):
             for old, new in changes.items():
                 words = [word.replace(old, new) for word in words]
             yield words
+
+
+def is_greeted(port, certs):
+    """Whether the scheduler speaks to a client that has the certificate in this folder, or none."""
+    context = ssl.create_default_context(cafile="certs/ca.crt")
+    context.check_hostname = False
+    if certs is not None:
+        context.load_cert_chain(f"{certs}/tls.crt", f"{certs}/tls.key")
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as plain:
+        try:
+            with context.wrap_socket(plain) as connection:
+                return bool(connection.recv(1))
+        except (ssl.SSLError, ConnectionError):
+            return False
 
 
 def test_the_pods_run_a_study_over_tls_and_refuse_strangers(site):
@@ -130,15 +144,9 @@ def test_the_pods_run_a_study_over_tls_and_refuse_strangers(site):
         for scheme in ("tls", "tcp"):
             with pytest.raises(InputError, match="certificates"):
                 embedgeom.run("study.toml", scheduler=address.replace("tls", scheme))
-
-        def connect(**files):
-            security = Security(tls_ca_file="certs/ca.crt", require_encryption=True, **files)
-            Client(address, security=security, set_as_default=False).close()
-
-        connect(tls_client_cert="certs/tls.crt", tls_client_key="certs/tls.key")
-        for files in ({}, {"tls_client_cert": "other/tls.crt", "tls_client_key": "other/tls.key"}):
-            with pytest.raises(OSError, match=r"(?i)tls|ssl|closed|timed out"):
-                connect(**files)
+        assert is_greeted(port, "certs")
+        assert not is_greeted(port, None)
+        assert not is_greeted(port, "other")
     assert_ran(next((site / "results").glob("2*")), "gpu")
 
 

@@ -2,10 +2,12 @@
 
 import sys
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from dask.dataframe.backends import dataframe_creation_dispatch
 from scipy.spatial.distance import cdist
 
 import embedgeom
@@ -171,3 +173,15 @@ def test_an_approximate_search_names_the_library_that_it_lacks(monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
     with pytest.raises(RuntimeError, match=r"needs faiss: pip install"):
         embedgeom.knn(noise(50, 3), 3, method="approximate")
+
+
+def test_a_large_table_is_handed_to_dask_s_cudf_backend(gpu, monkeypatch):
+    results = embedgeom.run({"a": noise(60, 5)}, jobs=["dimension"], device="gpu")
+    if find_spec("dask_cudf"):
+        found = results.table("points", lazy=True, backend="cudf").compute().to_pandas()
+    else:
+        backend = SimpleNamespace(read_parquet=lambda path: ("cudf", pd.read_parquet(path)))
+        monkeypatch.setitem(dataframe_creation_dispatch._lookup, "cudf", backend)
+        kind, found = results.table("points", lazy=True, backend="cudf")
+        assert kind == "cudf"
+    np.testing.assert_array_equal(found.id_mle, results.table("points").id_mle)

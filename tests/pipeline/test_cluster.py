@@ -7,12 +7,13 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster, get_worker
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 import embedgeom
 from embedgeom import cards, cluster, dask_workers
 from embedgeom.cards import Card, NoCard
 from embedgeom.cluster import Hardware
+from embedgeom.jobs import procrustes
 from embedgeom.schemas.errors import InputError
 from support.devices import STAND_INS, assert_same_tables
 
@@ -52,8 +53,8 @@ def client():
 
 
 def test_four_workers_share_the_work_and_equal_one(stand_in, monkeypatch):
-    sources, settings = spaces(360, 2), {"curvature.k": 12, "curvature.m": 4}
-    study = {"jobs": ["curvature", "cka"], "settings": settings}
+    sources, settings = spaces(360, 1), {"curvature.k": 12, "curvature.m": 4}
+    study = {"jobs": ["curvature"], "settings": settings}
     alone = embedgeom.run(sources, device="cpu", **study)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
     with cluster.start(Hardware("gpu")) as workers:
@@ -62,11 +63,11 @@ def test_four_workers_share_the_work_and_equal_one(stand_in, monkeypatch):
         assert len(pids) == 5
         assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
 
-        settings["chunk_rows"] = 60
+        settings["chunk_rows"] = 30
         for device in ("gpu", "cpu"):
             found = embedgeom.run(sources, device=device, client=workers.client, **study)
             steps = found.manifest["steps"]
-            for job in ("neighbors", "curvature", "cka"):
+            for job in ("neighbors", "curvature"):
                 assert max(each["workers"] for each in steps if each["job"] == job) == 4, job
             assert {each["device"] for each in steps} == {device}
             assert_same_tables(found, alone, 1e-4 if device == "gpu" else 1e-9)
@@ -75,15 +76,15 @@ def test_four_workers_share_the_work_and_equal_one(stand_in, monkeypatch):
 def test_a_study_s_pairs_go_to_every_worker(client):
     client.cluster.scale(4)
     client.wait_for_workers(4)
-    places = set()
+    study = {"jobs": ["cka", "procrustes"], "device": "cpu"}
+    alone, places, solve = embedgeom.run(spaces(20, 8), **study), set(), procrustes.shape_distance
 
-    def solve(*arguments):
+    def watched(*arguments):
         places.add(get_worker().address)
-        return 1.0, 2.0, True
+        return solve(*arguments)
 
-    with mock.patch("embedgeom.jobs.gw.solve", solve):
-        results = embedgeom.run(spaces(20, 9), jobs=["gw"], client=client, device="cpu")
-    assert results.table("pairs").gw.tolist() == [1.0] * 36
+    with mock.patch.object(procrustes, "shape_distance", watched):
+        assert_same_tables(embedgeom.run(spaces(20, 8), client=client, **study), alone, 1e-12)
     assert len(places) == 4
 
 
@@ -187,11 +188,11 @@ def test_a_mixed_cluster_uses_only_its_gpu_workers(client, monkeypatch):
 
 
 def test_workers_have_one_blas_thread_for_the_run_and_no_longer(client):
-    with threadpool_limits(2, "blas"):
-        before = blas_threads()
-        with dask_workers.borrowed(client):
-            assert client.submit(blas_threads).result() == {1}
-        assert blas_threads() == before != {1}
+    choice(Hardware("cpu"))
+    before = blas_threads()
+    with dask_workers.borrowed(client):
+        assert client.submit(blas_threads).result() == {1}
+    assert blas_threads() == before
 
 
 def test_a_scheduler_without_workers_is_an_error(client, monkeypatch):

@@ -157,7 +157,6 @@ def _count_devices():
 cuda = SimpleNamespace(
     cublas=kernels_on_host,
     get_cublas_handle=lambda: 1,
-    memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     runtime=SimpleNamespace(
         CUDA_R_16F=kernels_on_host.CUDA_R_16F,
         CUDA_R_32F=kernels_on_host.CUDA_R_32F,
