@@ -80,11 +80,16 @@ def at_random_times(folder, options):
 def in_each_shard(folder, options):
     study = write_night(folder, options.rows, [*PAPER_JOBS, *GRAPH_JOBS, "correlate"])
     clean, env = clean_run(study, folder / "clean"), faults.killing_workers(folder / "deaths")
-    status, messages = faults.command("run", study, "--device=cpu", "--workers=2", env=env)
-    assert status in (0, 1), messages
-    assert_same_tables(embedgeom.run(study, device="cpu"), clean)
+    # Dask gives up on a shard that was present at several deaths, so it may take more than one run.
+    statuses = []
+    while 0 not in statuses:
+        status, messages = faults.command("run", study, "--device=cpu", "--workers=2", env=env)
+        statuses.append(status)
+        assert status in (0, 1), messages
+        assert len(statuses) < 10, messages
+    assert_same_tables(embedgeom.open_results(folder / "results"), clean)
     kinds = sorted(os.listdir(folder / "deaths"))
-    print(f"exit status {status}; survived a kill in {len(kinds)} kinds of shard:", *kinds)
+    print(f"exit statuses {statuses}; survived a kill in {len(kinds)} kinds of shard:", *kinds)
 
 
 def main():

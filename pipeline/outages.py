@@ -41,12 +41,17 @@ def using_storage(url: str) -> Iterator[None]:
 
 @contextmanager
 def using_scheduler(client: Any) -> Iterator[None]:
-    """Turn whatever Dask raises once its scheduler is gone into an `Outage`."""
+    """Turn whatever Dask raises once its scheduler or workers are gone into an `Outage`."""
     try:
         yield
     except Exception as error:
         if client is None or isinstance(error, Outage):
             raise
+        from distributed import KilledWorker
+
+        if isinstance(error, KilledWorker):
+            message = "Workers keep dying as they read the sources or write the tables."
+            raise Outage(f"{message} Check their logs and memory. {RESUME}") from None
         if client.status == "running" and not isinstance(error, CancelledError):
             raise
         raise lost_scheduler() from None
