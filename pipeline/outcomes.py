@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from embedgeom.ingest.paths import reading, shown, suffix
+from embedgeom.jobs import registry
 from embedgeom.jobs.job import Config
 from embedgeom.jobs.observations import NAME_COLUMNS
 from embedgeom.schemas.errors import InputError
@@ -25,19 +26,26 @@ def read_measurements(path: str) -> Rows:
         raise InputError(f"{origin} has no rows. Check the path, or save it again.")
     columns: dict[str, list[Any]] = {}
     for name, column in table.items():
-        if (key := str(name).lower()) in columns:
+        if (key := _column_name(str(name))) in columns:
             raise InputError(f"{origin} has two columns named {key!r}. Keep one.")
         if key in NAME_COLUMNS:
             columns[key] = cells = to_text(column).to_pylist()
             if key.startswith("space") and None in cells:
                 row = place(column, cells.index(None))
                 raise InputError(f"{origin}, {row} has no {key}. Fill it in, or remove the row.")
-        elif name and not key.startswith("unnamed:") and numeric_share(column) >= 0.5:
+        elif key and not key.startswith("Unnamed:") and numeric_share(column) >= 0.5:
             values = to_floats(column, origin)
-            columns[str(name)] = [float(v) if np.isfinite(v) else None for v in values]
+            columns[key] = [float(v) if np.isfinite(v) else None for v in values]
     if columns.keys() <= set(NAME_COLUMNS):
         raise InputError(f"{origin} has no columns of numbers. Write them plainly, as in 0.25.")
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _column_name(header: str) -> str:
+    """`Space A` and `EER` are our columns. Any other header stays as typed."""
+    plain = "_".join(header.lower().replace("-", " ").split())
+    tables = registry.tables()
+    return plain if plain in tables["spaces"].columns | tables["pairs"].columns else header
 
 
 def _read_table(path: str) -> "pd.DataFrame":

@@ -157,6 +157,17 @@ def test_heat_at_different_sizes_and_constants_are_not_correlated():
     assert "gw does not vary" in messages
 
 
+def test_a_table_from_a_spreadsheet():
+    rows = OUTCOMES.replace(",", ";").replace(".", ",").splitlines()[1:]
+    lines = [f"{row};{position}" for position, row in enumerate(rows)]
+    with open("table.csv", "w", encoding="utf-8-sig", newline="") as file:
+        file.write("\r\n".join(["My results", "Space A;Space B;EER;CKA", *lines]))
+    succeeds("correlate table.csv --out out")
+    found = correlations(embedgeom.open_results("out")).loc["cka"]
+    assert found.rho == pytest.approx(spearmanr(range(6), ERRORS).statistic)
+    assert 0 < found.p_encoder <= 1
+
+
 def test_an_empty_table_is_refused():
     pd.DataFrame({"cka": [], "eer": []}).to_parquet("empty.parquet")
     assert "empty.parquet has no rows" in refused("correlate empty.parquet --out out")
