@@ -9,7 +9,7 @@ from embedgeom.jobs import duplicates
 from embedgeom.jobs.duplicates import Distinct
 from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
 from embedgeom.jobs.kernels import dimension as kernels
-from embedgeom.jobs.spaces import Pair, Space
+from embedgeom.jobs.spaces import Pair, Space, once_a_space
 from embedgeom.jobs.steps import Context, Layout, Note, Rounds, Shard, Step, alone, step
 from embedgeom.schemas.records import Array
 from embedgeom.schemas.tables import SPACE, VARIANT, Table, count, measure, number
@@ -26,6 +26,7 @@ class DimensionSettings(Settings):
     """The estimate that `id_mismatch` compares."""
 
 
+@once_a_space
 def of(space: Space) -> Step:
     settings = space.config[DimensionSettings]
     space.require("vectors", "distance", rows=3)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -104,6 +105,19 @@ class Space:
             raise NotApplicable(
                 "too_few_rows", f"Needs at least {rows} rows, and {self.title} has {self.n}."
             )
+
+
+def once_a_space(make: Callable[[Space], Step]) -> Callable[[Space], Step]:
+    """Plan a space's own step once, however many pairs ask for it."""
+    made: WeakKeyDictionary[Space, Step] = WeakKeyDictionary()
+
+    @wraps(make)
+    def remembered(space: Space) -> Step:
+        if space not in made:
+            made[space] = make(space)
+        return made[space]
+
+    return remembered
 
 
 @dataclass(frozen=True, eq=False)
