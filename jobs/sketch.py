@@ -1,6 +1,7 @@
 """What the report draws of a space: distances among a few items, and a small map of its graph."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 from pydantic import Field
@@ -104,7 +105,7 @@ def _distances(
     return [
         {"item_a": items.names[i], "item_b": items.names[j]}
         | {name: float(table[i, j]) for name, table in tables.items()}
-        for i, j in zip(*np.triu_indices(len(items.rows), 1), strict=True)
+        for i, j in combinations(range(len(items.rows)), 2)
     ]
 
 

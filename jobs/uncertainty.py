@@ -1,7 +1,7 @@
 """Intervals for pair measures from half-samples of the units, and their values at chance."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -66,7 +66,9 @@ def of(pair: Pair) -> Step:
         rows = np.random.default_rng(seed).choice(pair.n, settings.max_units, replace=False)
         sample = _cut(pair, np.sort(rows))
 
-    parts = []
+    wholes: dict[str, Step] = {}
+    draws: list[Step | None] = []
+    reruns: list[Step | None] = []
     for name in names:
         measure = _job_of(name)
         try:
@@ -83,8 +85,10 @@ def of(pair: Pair) -> Step:
             drawn = _draw(sample, Resampling(name, sample.n, half_samples, permutations, seed))
         if has_interval and not is_cheap:
             halves = _on_halves(pair, name, whole, settings.half_samples)
-        parts += [name, whole, drawn, halves]
-    return _summarise(pair.n, *(parts[column::4] for column in range(4)))
+        wholes[name] = whole
+        draws.append(drawn)
+        reruns.append(halves)
+    return _summarise(pair.n, [*wholes], [*wholes.values()], draws, reruns)
 
 
 def _job_of(name: str) -> Callable[[Pair], Step]:
@@ -97,17 +101,22 @@ def _cut(pair: Pair, rows: Ints) -> Pair:
     return Pair(pair.whole_a, pair.whole_b, lambda: (subset(pair.a, rows), subset(pair.b, rows)))
 
 
-def _on_halves(pair: Pair, name: str, whole: Step, count: int) -> list[Step]:
+def _on_halves(pair: Pair, name: str, whole: Step, count: int) -> Step | None:
     rows = (resampling.half_sample(pair.n, pair.config.seed, number) for number in range(count))
     try:
         halves = [_job_of(name)(_cut(pair, each)) for each in rows]
     except NotApplicable:
-        return []
+        return None
     if halves[0].key == whole.key:
         raise InputError(
             f"uncertainty.intervals: {name} compares the whole spaces, not their units. Remove it."
         )
-    return halves
+    return _gather(halves, name)
+
+
+@step("uncertainty", version=1)
+def _gather(context: Context, halves: Sequence[Outcome], name: str) -> Floats:
+    return np.array([half.values.get(name) for half in halves], np.float64)
 
 
 class Draws(Record):
@@ -119,8 +128,6 @@ class Draws(Record):
 
 
 def _draw(sample: Pair, how: Resampling) -> Step:
-    assert how.measure in get_args(Tested)
-
     def source(space: Space) -> Step:
         if how.measure == "heat":
             return heat.modes(space)
@@ -171,10 +178,10 @@ def _summarise(
     names: Sequence[str],
     wholes: Sequence[Outcome],
     draws: Sequence[Draws | None],
-    halves: Sequence[Sequence[Outcome] | None],
+    halves: Sequence[Floats | None],
 ) -> Outcome:
     rows = []
-    for name, whole, drawn, outcomes in zip(names, wholes, draws, halves, strict=True):
+    for name, whole, drawn, estimates in zip(names, wholes, draws, halves, strict=True):
         value = whole.values.get(name)
         if value is None or not np.isfinite(value):
             continue
@@ -182,8 +189,7 @@ def _summarise(
         if drawn is not None:
             row |= _interval(value, drawn.estimates, drawn.n_units, n_units, limit=1)
             row |= {"n_tested": drawn.n_units, **drawn.baseline} if drawn.baseline else {}
-        if outcomes is not None:
-            estimates = np.array([each.values.get(name) for each in outcomes], np.float64)
+        if estimates is not None:
             row |= _interval(value, estimates, n_units, n_units, limit=np.inf)
         rows.append(row)
     return Outcome(rows={"uncertainty": rows})

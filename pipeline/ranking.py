@@ -123,7 +123,7 @@ def _rank_group(
     ends = np.array([names_of(row) for row in training.rows])
     trials = [_trial(design[:n], y, ends, side) for side in (0, 1)]
 
-    rows = []
+    rows: list[dict[str, Any]] = []
     for row, features in zip(ranked.rows, design[n:], strict=True):
         # A pair that was measured must not predict itself.
         others = np.sort(ends) != sorted(names_of(row))

@@ -77,7 +77,8 @@ def _print_notes(notes: Sequence[dict[str, Any]]) -> None:
     for alike in kinds[:_MOST_NOTES]:
         job, code = alike[0]["job"], alike[0]["code"]
         subject = " and ".join(filter(None, (alike[0]["space_a"], alike[0]["space_b"])))
-        more = f", and {len(alike) - 1} more like it" if len(alike) > 1 else ""
+        others = len({(note["dataset"], note["space_a"], note["space_b"]) for note in alike}) - 1
+        more = f", and {others} more like it" if others else ""
         heading = f"{job} FAILED" if code == "failed" else job
         line = f"- {heading}{f' ({subject}{more})' if subject else ''}: {alike[0]['message']}"
         print(textwrap.fill(printable(line), _width(), subsequent_indent="  "), file=sys.stderr)

@@ -20,12 +20,10 @@ def report(
     import os
 
     from embedgeom.ingest.paths import is_local, locate, shown, write_whole
-    from embedgeom.publish import check_out
     from embedgeom.report.page import html, write_figures
     from embedgeom.results import REPORT, open_results
 
     results, folder = open_results(folder), folder.rstrip("/")
-    check_out(folder, ())
     page = html(results).encode()
     urls = (f"{results.folder}/{REPORT}", f"{folder}/{REPORT}")
     # The second is often a link to the first, and must stay one.

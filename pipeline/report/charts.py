@@ -3,6 +3,7 @@
 Users' text goes only into data values and titles, never into field names or expressions.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,11 +14,14 @@ from embedgeom.report.blocks import Spec
 from embedgeom.report.data import Row
 
 BLUE, ORANGE, GREY = "#3b6ea8", "#d9722b", "#9aa3ad"
-PALE_BLUES = ["#f2f7fc", "#5fa2d8"]
-"""A colour range on which black text can be read."""
 
 _BINS = 30
 _MOST_COLOURS = 20
+# Vega keys plain objects by values and titles, and fails on names that every object inherits.
+_INHERITED = re.compile(
+    r"constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable"
+    r"|__\w+__"
+)
 _CONFIG = {
     "font": "sans-serif",
     "view": {"stroke": None},
@@ -36,17 +40,18 @@ def finished(spec: Spec) -> Spec:
 
 
 def values(rows: Sequence[Row]) -> Spec:
-    """Inline data. Five digits are more than can be seen, and keep the page small."""
-    return {
-        "values": [
-            {name: float(f"{v:.5g}") if isinstance(v, float) else v for name, v in row.items()}
-            for row in rows
-        ]
-    }
+    return {"values": [{name: plain(value) for name, value in row.items()} for row in rows]}
+
+
+def plain(value: Any) -> Any:
+    """A value or title as a specification should hold it."""
+    if isinstance(value, float):
+        return float(f"{value:.5g}")  # More digits cannot be seen, and only enlarge the page.
+    return f"{value} " if isinstance(value, str) and _INHERITED.fullmatch(value) else value
 
 
 def amount(field: str, title: str | None = None, **options: Any) -> Spec:
-    return {"field": field, "type": "quantitative", "title": title, **options}
+    return {"field": field, "type": "quantitative", "title": plain(title), **options}
 
 
 def spread(field: str, title: str | None = None) -> Spec:
@@ -56,7 +61,7 @@ def spread(field: str, title: str | None = None) -> Spec:
 
 def category(field: str, title: str | None = None, **options: Any) -> Spec:
     """Names, in the order of the data."""
-    return {"field": field, "type": "nominal", "sort": None, "title": title, **options}
+    return {"field": field, "type": "nominal", "sort": None, "title": plain(title), **options}
 
 
 def layer(mark: str | Spec, **encoding: Spec) -> Spec:
@@ -101,10 +106,14 @@ def intervals(title: str, *more: Spec) -> Spec:
     return {"encoding": {"y": category("name")}, "layer": [*more, reach, layer("point", x=x)]}
 
 
-def heatmap(rows: Sequence[Row], title: str, colours: Spec, *, digits: str = ".2f") -> Spec:
+def heatmap(
+    rows: Sequence[Row], title: str, colours: Spec | None = None, *, digits: str = ".2f"
+) -> Spec:
     """A cell for each `row` and `column`, with its `value` written in it if there is room."""
     size = max(len({row[side] for row in rows}) for side in ("row", "column"))
     step = 38 if size <= 8 else 34 if size <= 16 else max(8, 640 // size)
+    # Black text needs pale cells.
+    colours = colours or {"range": ["#f2f7fc", "#5fa2d8" if size <= 16 else "#0b3d7a"]}
     legend = None if size <= 16 else {"gradientLength": 120}
     layers = [
         layer("rect", color=amount("value", scale={**colours, "interpolate": "rgb"}, legend=legend))
@@ -141,7 +150,7 @@ def distributions(samples: Mapping[str, Floats], title: str) -> Spec:
     ]
     x, y = amount("from", title, bin="binned"), amount("share", "share", axis={"format": "%"})
     bars = layer({"type": "bar", "binSpacing": 0}, x=x, x2={"field": "to"}, y=y)
-    return facets(rows, {"width": 250, "height": 90, **bars}, columns=3)
+    return facets(rows, {"width": 250, "height": 90, **bars}, columns=3, free="y")
 
 
 def _quantiles(samples: Mapping[str, Floats], title: str) -> Spec:

@@ -85,7 +85,7 @@ def _graph(data: Data, key: Key) -> Iterator[Spec]:
     space = data.spaces[key]
     summary = "" if space["modularity"] is None else f"modularity {space['modularity']:.2f}"
     yield {
-        "title": {"text": data.name(space), "subtitle": summary, "limit": 270},
+        "title": {"text": charts.plain(data.name(space)), "subtitle": summary, "limit": 270},
         "width": 270,
         "height": 270,
         "layer": [
@@ -124,7 +124,7 @@ def _matrices(data: Data, keys: list[Key]) -> Iterator[Spec]:
         side = len(items) * max(1, 140 // len(items))
         spec = charts.facets(cells, {"width": side, "height": side, **squares}, 3)
         spec["facet"]["header"] = {"labelFontWeight": "normal", "labelPadding": 3}
-        title = {"text": data.name(data.spaces[key]), "anchor": "start"}
+        title = {"text": charts.plain(data.name(data.spaces[key])), "anchor": "start"}
         yield {**spec, "transform": unpack, "spacing": 8, "title": title}
 
 

@@ -9,6 +9,7 @@ from embedgeom.results import kinds_of_note
 
 _LEVEL = 0.05
 _STABLE = 0.9
+_DID_NOT_APPLY = ("wrong_kind", "too_few_", "no_")
 
 
 class Limit(NamedTuple):
@@ -24,9 +25,10 @@ def findings(data: Data) -> list[str]:
 
 
 def limits(data: Data) -> list[Limit]:
-    """One entry for each kind of note, failures first."""
+    """One entry for each kind of note: failures first, and jobs that did not apply last."""
+    kinds = kinds_of_note(data.every_variant("notes"))
     found = []
-    for alike in kinds_of_note(data.every_variant("notes")):
+    for alike in sorted(kinds, key=lambda alike: alike[0]["code"].startswith(_DID_NOT_APPLY)):
         names = list(dict.fromkeys(filter(None, map(data.name, alike))))
         more = f", and {len(names) - 1} more like it" if len(names) > 1 else ""
         first = alike[0]

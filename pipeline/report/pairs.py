@@ -39,7 +39,7 @@ def _heatmaps(data: Data, pairs: list[Row], number: int) -> Iterator[Figure]:
         ]
         largest = max(abs(row["value"]) for row in rows)
         digits = next((form for limit, form in _DIGITS if largest < limit), ".2~s")
-        maps.append(charts.heatmap(rows, measure, {"range": charts.PALE_BLUES}, digits=digits))
+        maps.append(charts.heatmap(rows, measure, digits=digits))
     where = f" in {pairs[0]['dataset']}" if len(data.datasets) > 1 else ""
     caption = "Darker is larger. Alike spaces have high cka and rsa, and low values of the rest."
     spec = charts.panels(maps, 3 if len(names) <= 6 else 2 if len(names) <= 9 else 1)

@@ -13,7 +13,7 @@ def blocks(data: Data) -> Iterator[Block]:
     correlations = data.rows("correlations")
     for number, rows in enumerate(grouped(correlations, "dataset", "matched_on").values(), 1):
         rows = sorted(rows, key=lambda row: -abs(row["rho"]))
-        where = f" ({name})" if (name := group_name(data, rows[0])) else ""
+        where = f" ({group})" if (group := group_name(data, rows[0])) else ""
         yield _forest(rows, f"correlations_{number}", where)
         if plots := [plot for row in rows for plot in _scatter(data, row)]:
             title = f"Each measure against {rows[0]['target']}{where}"

@@ -1,6 +1,7 @@
 """Measures along a tag, such as a layer, and across the variants of a sweep."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ def along_tags(data: Data) -> Iterator[Block]:
             continue
         placed = [(row, _series(data, row, tag), row[tag]) for row in spaces]
         if spec := _trend(placed, data.measures("spaces"), tag):
-            caption = "Spaces that share their other tags are joined."
+            caption = "A line joins spaces that differ only in this tag."
             yield Figure(f"spaces_along_tag_{number}", f"Spaces along {tag}", caption, spec)
         if spec := _trend(list(_placed_pairs(data, tag)), data.measures("pairs"), tag):
             caption = "Pairs whose spaces share the tag's value, or in which only one has it."
@@ -34,8 +35,10 @@ def _series(data: Data, space: Row, tag: str) -> str:
     others = [
         f"{name} {space[name]}" for name in data.tags if name != tag and space[name] is not None
     ]
-    # An encoder's layers and checkpoints are named NAME@SUFFIX.
-    family = space["space"].rpartition("@")[0].partition("@")[0]
+    # The layers of one encoder tend to have names that differ only by the layer.
+    value = rf"(?<!\d)0*{re.escape(str(space[tag]))}(?!\d)"
+    parts = re.fullmatch(rf"(.*){value}(.*)", space["space"])
+    family = parts and "*".join(parts.groups())
     dataset = space["dataset"] if len(data.datasets) > 1 else None
     return ", ".join(filter(None, [family, space["modality"], *others, dataset])) or "all"
 
@@ -108,7 +111,10 @@ def _trend(placed: Sequence[tuple[Row, str, Any]], measures: Sequence[str], titl
     if len(grouped(rows, "at")) < 2:
         return {}
     x = spread("at", title) if is_numeric else category("at", title, axis={"labelAngle": -30})
-    inner = {"width": 220, "height": 130, **charts.lines(rows, x, spread("value"))}
+    chart = charts.lines(rows, x, spread("value"))
+    if len(grouped(rows, "panel", "name", "at")) < len(rows):
+        chart["mark"] = "point"  # A line through two values at one place would mean nothing.
+    inner = {"width": 220, "height": 130, **chart}
     return charts.facets(rows, inner, 3, free="xy")
 
 

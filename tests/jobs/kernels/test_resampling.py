@@ -2,9 +2,17 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist, squareform
 from scipy.stats import kstest
+from threadpoolctl import threadpool_limits
 
 from embedgeom.jobs.kernels import resampling
 from embedgeom.jobs.kernels.moments import KernelSums, cka
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """Threads only slow down thousands of tiny products."""
+    with threadpool_limits(1):
+        yield
 
 
 def related(n, rng, strength=0.8):

@@ -18,7 +18,7 @@ def opened(browser, folder):
     page.on("pageerror", faults.append)
     page.on("request", lambda request: request.url != url and faults.append(request.url))
     page.goto(url)
-    page.wait_for_selector("body[data-drawn]", timeout=120_000)
+    page.wait_for_selector("body[data-drawn]", timeout=60_000)
     assert faults == []
     marks = {chart.get_attribute("id"): chart.evaluate(MARKS) for chart in charts(page)}
     assert all(marks.values()), marks
