@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from dask.dataframe.backends import dataframe_creation_dispatch
+from dask.dataframe.dask_expr._backends import dataframe_creation_dispatch
 from scipy.spatial.distance import cdist
 
 import embedgeom

@@ -53,7 +53,7 @@ def client():
 
 
 def test_four_workers_share_the_work_and_equal_one(stand_in, monkeypatch):
-    sources, settings = spaces(360, 1), {"curvature.k": 12, "curvature.m": 4}
+    sources, settings = spaces(360, 1), {"curvature.k": 12, "curvature.m": 4, "chunk_rows": 30}
     study = {"jobs": ["curvature"], "settings": settings}
     alone = embedgeom.run(sources, device="cpu", **study)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
@@ -63,7 +63,6 @@ def test_four_workers_share_the_work_and_equal_one(stand_in, monkeypatch):
         assert len(pids) == 5
         assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
 
-        settings["chunk_rows"] = 30
         for device in ("gpu", "cpu"):
             found = embedgeom.run(sources, device=device, client=workers.client, **study)
             steps = found.manifest["steps"]
