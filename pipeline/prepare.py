@@ -124,7 +124,7 @@ def make_space(spec: SpaceSpec, source: Source, found: Scan, config: Config) -> 
 
 
 def _kept_rows(spec: SpaceSpec, source: Source, found: Scan) -> NDArray[np.int32]:
-    faults = {"hold NaN or infinity": found.not_finite}
+    faults = {"hold NaN, infinity or values beyond 1e290": found.not_finite}
     if spec.normalize == "l2":
         faults['are all zero, so normalize = "l2" cannot scale them'] = found.zero
     for fault, rows in faults.items():

@@ -103,16 +103,19 @@ def _check_commas_are_decimal(
         decimal = pc.and_not(commas, pc.match_substring_regex(cells, _THOUSANDS))
         if _first(decimal) < 0:
             undecided.append(_cell(table, origin, _first(commas), position))
-        elif (row := _first(pc.match_substring(cells, "."))) >= 0:
-            raise InputError(
-                f"{_cell(table, origin, row, position)} has a point, where other cells have "
-                "decimal commas. Use one decimal mark, and no thousands separators."
-            )
     if len(undecided) == len(columns):
         raise InputError(
             f"{undecided[0]} may have a decimal comma or a thousands separator. "
             "Save the file with decimal points and no thousands separators."
         )
+    for position, (_, column) in enumerate(table.items()):
+        if is_typed_number(column):
+            continue
+        if (row := _first(pc.match_substring(to_text(column), "."))) >= 0:
+            raise InputError(
+                f"{_cell(table, origin, row, position)} has a point, where other cells have "
+                "decimal commas. Use one decimal mark, and no thousands separators."
+            )
 
 
 def _cell(table: pd.DataFrame, origin: str, row: int, position: int) -> str:

@@ -58,6 +58,7 @@ def test_ids_labels_and_indexes_are_never_dimensions(load, write, text):
         ("d0,d1,speaker\n0.5,1.5,4\n0.1,2.5,4\n", "column 'speaker'"),
         ("0,1,2\n5,3,8\n2,9,4\n", "may be a header or a row"),
         ("x;y\n1,234;2,500\n3,100;4\n", "decimal comma or a thousands separator"),
+        ("x;y\n0,5;1.200\n2,25;3.400\n", "has a point, where other cells have decimal commas"),
         (CLEAN.replace("3.5", "oops"), "line 3, column 'd1': 'oops' is not a number"),
         (CLEAN.replace("3.5", "3,5"), "line 3: '5' is in a column that has no name"),
         (CLEAN.replace("c,x", "a,x"), "'a' twice, at line 2 and line 4"),
