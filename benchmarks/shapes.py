@@ -18,7 +18,7 @@ def _unit(rows):
 
 
 def clustered(n, width, seed=0, rows_a_label=20, noise=1.0):
-    """Like an encoder's: anisotropic clusters in a cone. Labels' centres partly agree across seeds."""
+    """Like an encoder's: anisotropic clusters in a cone, which partly agree across seeds."""
     rng, n_labels = np.random.default_rng(seed), -(-n // rows_a_label)
     centres = _spread(rng, n_labels, width, 0.6)
     shared = _spread(np.random.default_rng(99), n_labels, min(width, 32), 0.6)

@@ -51,7 +51,7 @@ FUNCTIONS = {
     },
 }
 
-# The float32 operations of the plain matrix products behind a job. A search needs half of all pairs.
+# The matrix products behind a job, in float32 operations. A search needs half of all pairs.
 DENSE_WORK = {
     "neighbors": lambda n, width: n * n * width,
     "cka": lambda n, width: 2 * 4 * n * width * min(n, width),

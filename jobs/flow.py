@@ -11,7 +11,7 @@ from embedgeom.jobs.kernels import flow as kernels
 from embedgeom.jobs.kernels.communities import measure_communities
 from embedgeom.jobs.kernels.types import Floats
 from embedgeom.jobs.ricci import Curvatures, RicciSettings
-from embedgeom.jobs.spaces import Space
+from embedgeom.jobs.spaces import Space, once_a_space
 from embedgeom.jobs.steps import Context, Layout, Rounds, Step, alone, step
 from embedgeom.schemas.records import Array
 from embedgeom.schemas.tables import SPACE, VARIANT, Table, count, flag, measure, number
@@ -26,6 +26,7 @@ class FlowSettings(Settings):
     """Above this many nodes, steps after the first use paths of at most three hops."""
 
 
+@once_a_space
 def of(space: Space) -> Step:
     settings, alpha = space.config[FlowSettings], space.config[RicciSettings].alpha
     exact = space.n <= settings.exact_nodes or settings.steps == 1

@@ -13,7 +13,7 @@ from embedgeom.jobs.kernels import adaptive_graph as kernels
 from embedgeom.jobs.kernels.flow import SHORTEST
 from embedgeom.jobs.kernels.graph import Adjacency, Graph, adjacency, renumbered_for_locality
 from embedgeom.jobs.search import Neighbors
-from embedgeom.jobs.spaces import Prepared, Space
+from embedgeom.jobs.spaces import Prepared, Space, once_a_space
 from embedgeom.jobs.steps import Context, Layout, Note, Rounds, Shard, Step, alone, step
 from embedgeom.schemas.records import Array, Record
 from embedgeom.schemas.tables import count, number
@@ -82,6 +82,7 @@ def likely_edges(space: Space) -> int:
     return space.n * min(space.config[GraphSettings].k_max, space.n // 2)
 
 
+@once_a_space
 def of(space: Space) -> Step:
     return _publish(edges(space))
 

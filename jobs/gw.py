@@ -54,8 +54,8 @@ def _directions(context: Context, space: Prepared) -> Array:
 def _solve(
     context: Context, a: Array, b: Array, epsilon: float | None
 ) -> tuple[float, float, bool]:
-    x, y = (context.xp.asarray(context.read(each)) for each in (a, b))
-    return solve(x, y, epsilon)[:3]
+    context.use_idle_cores()
+    return solve(context.to_device(a), context.to_device(b), epsilon)[:3]
 
 
 @step("gw", version=1)

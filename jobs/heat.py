@@ -60,6 +60,7 @@ def _laplacian(context: Context, edges: Edges, solved: Curvatures) -> Any:
 @step("heat", version=1)
 def _decompose(context: Context, edges: Edges, solved: Curvatures) -> HeatModes:
     laplacian = context.xp.asarray(_laplacian(context, edges, solved).toarray())
+    context.use_idle_cores()
     return HeatModes(*map(context.write, context.xp.linalg.eigh(laplacian)))
 
 
@@ -68,6 +69,7 @@ def _exact(context: Context, a: HeatModes, b: HeatModes) -> Outcome:
     def on_device(modes: HeatModes) -> tuple[Any, Any]:
         return context.to_device(modes.rates), context.to_device(modes.shapes)
 
+    context.use_idle_cores()
     distances = kernels.exact_distances(on_device(a), on_device(b))
     return _peak(distances, np.zeros(len(distances)))
 

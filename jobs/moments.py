@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.kernels.moments import thin
 from embedgeom.jobs.kernels.search_tiles import unit_scale
-from embedgeom.jobs.spaces import Prepared, Space
+from embedgeom.jobs.spaces import Prepared, Space, once_a_space
 from embedgeom.jobs.steps import Context, Layout, NotApplicable, Rounds, Shard, Step, alone, step
 from embedgeom.schemas.records import Array, Record
 
@@ -52,6 +52,7 @@ class Moments(Record):
     trace_b: float
 
 
+@once_a_space
 def frame(space: Space) -> Step:
     n, width = space.n, space.width or 0
     wide = 8 * n * width * 3 * (width > n)

@@ -16,7 +16,8 @@ def of(pair: Pair) -> Step:
 
 @step("procrustes", version=1)
 def _rotate(context: Context, sums: Moments) -> Outcome:
-    cross = context.xp.asarray(context.read(sums.cross))
+    context.use_idle_cores()
+    cross = context.to_device(sums.cross)
     return Outcome({"procrustes": shape_distance(cross, sums.trace_a, sums.trace_b)})
 
 

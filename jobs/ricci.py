@@ -8,7 +8,7 @@ from embedgeom.jobs.graph import Edges
 from embedgeom.jobs.job import Job, Outcome, Settings
 from embedgeom.jobs.kernels.ricci import Transports, edge_transports
 from embedgeom.jobs.kernels.types import Floats
-from embedgeom.jobs.spaces import Space
+from embedgeom.jobs.spaces import Space, once_a_space
 from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, alone, step
 from embedgeom.schemas.records import Array, Record
 from embedgeom.schemas.tables import measure, number
@@ -42,6 +42,7 @@ def curvatures(space: Space) -> Step:
     return solved.costing(memory=64 * n_edges, flops=EDGE_FLOPS * n_edges / (10 if is_unit else 1))
 
 
+@once_a_space
 def of(space: Space) -> Step:
     return _publish(graph.edges(space), curvatures(space))
 

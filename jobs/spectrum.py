@@ -10,7 +10,7 @@ from embedgeom.jobs.duplicates import Distinct
 from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
 from embedgeom.jobs.kernels.laplacian import gaussian_weights, laplacian, listed_weights
 from embedgeom.jobs.kernels.spectrum import block_width, smallest_eigenvalues
-from embedgeom.jobs.spaces import Pair, Prepared, Space
+from embedgeom.jobs.spaces import Pair, Prepared, Space, once_a_space
 from embedgeom.jobs.steps import Context, NotApplicable, Note, Step, split, step
 from embedgeom.schemas.tables import SPACE, VARIANT, Table, count, flag, measure, number
 
@@ -29,6 +29,7 @@ class SpectrumSettings(Settings):
     """`gaussian` is exp(-d^2 / 2 sigma^2), with sigma the median distance to a neighbour."""
 
 
+@once_a_space
 def of(space: Space) -> Step:
     settings = space.config[SpectrumSettings]
     space.require("vectors", "distance", "graph", rows=3)

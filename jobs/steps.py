@@ -50,6 +50,9 @@ class Context(Protocol):
     def threads(self) -> int:
         """How many of the host's cores this shard could use right now."""
 
+    def use_idle_cores(self) -> None:
+        """Before a large dense solve: let BLAS have `threads` cores, until another shard starts."""
+
     def read(self, array: Array, rows: slice = ALL) -> NDArray[Any]:
         """A range of rows, on the host. Other shards may share them: do not write to them."""
 

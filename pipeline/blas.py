@@ -8,6 +8,7 @@ from typing import Any
 
 _limits: list[ExitStack] = []
 _lock = threading.Lock()
+_threads = 1
 
 
 @cache
@@ -16,6 +17,16 @@ def _controller() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
+
+
+def set_threads(count: int) -> None:
+    """Within `single_threaded`, lend idle cores to a lone shard, or take them back."""
+    global _threads
+    with _lock:
+        if _limits and count != _threads:
+            _threads = count
+            for library in _controller().select(user_api="blas").lib_controllers:
+                library.set_num_threads(count)
 
 
 @contextmanager

@@ -19,12 +19,13 @@ Rows = list[dict[str, Any]]
 
 def read_measurements(path: str) -> Rows:
     """Rows of names and numbers, from CSV or Parquet. Other text columns are left out."""
-    from embedgeom.ingest.cells import numeric_share, place, to_floats, to_text
+    from embedgeom.ingest.cells import numeric_share, place, to_float_rows, to_text
 
     table, origin = _read_table(path), shown(path)
     if table.empty:
         raise InputError(f"{origin} has no rows. Check the path, or save it again.")
     columns: dict[str, list[Any]] = {}
+    numeric = {}
     for name, column in table.items():
         if (key := _column_name(str(name))) in columns:
             raise InputError(f"{origin} has two columns named {key!r}. Keep one.")
@@ -34,10 +35,12 @@ def read_measurements(path: str) -> Rows:
                 row = place(column, cells.index(None))
                 raise InputError(f"{origin}, {row} has no {key}. Fill it in, or remove the row.")
         elif key and not key.startswith("Unnamed:") and numeric_share(column) >= 0.5:
-            values = to_floats(column, origin)
-            columns[key] = [float(v) if np.isfinite(v) else None for v in values]
-    if columns.keys() <= set(NAME_COLUMNS):
+            columns[key], numeric[key] = [], name
+    if not numeric:
         raise InputError(f"{origin} has no columns of numbers. Write them plainly, as in 0.25.")
+    numbers = to_float_rows(table[list(numeric.values())], origin)
+    for key, values in zip(numeric, numbers.T, strict=True):
+        columns[key] = [float(value) if np.isfinite(value) else None for value in values]
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

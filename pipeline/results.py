@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -43,6 +44,8 @@ class Results:
             raise InputError(f"backend must be 'pandas' or 'cudf', not {backend!r}.")
         if not lazy and backend == "pandas":
             return self.arrow(name).to_pandas()
+        if backend == "cudf" and find_spec("dask_cudf") is None:
+            raise InputError('backend="cudf" needs the package dask-cudf-cu12 or dask-cudf-cu13.')
         import dask
         import dask.dataframe as dd
 

@@ -73,6 +73,7 @@ def load_study(
     if shared and isinstance(fields.get("space"), list):
         shared = _resolve_space(shared, os.getcwd())
         fields["space"] = [{**space, **shared} for space in fields["space"]]
+    _check_keys(fields, origin)
     study = _validate(Study, fields, origin)
     _check_names(study, origin)
     variants(study, origin)
@@ -218,11 +219,15 @@ def _resolve_space(fields: dict[str, Any], folder: str) -> dict[str, Any]:
     return space
 
 
+def _check_keys(fields: Mapping[str, Any], origin: str) -> None:
+    known = [*Study.model_fields, *registry.jobs()]
+    for key in fields.keys() - known:
+        raise InputError(f"{origin} has an unknown key {key!r}. {suggestion(key, known)}")
+
+
 def _config(study: Study, origin: str) -> Config:
     jobs, tables = registry.jobs(), study.model_extra or {}
-    for key in tables.keys() - jobs.keys():
-        hint = suggestion(key, [*Study.model_fields, *jobs])
-        raise InputError(f"{origin} has an unknown key {key!r}. {hint}")
+    _check_keys(tables, origin)
     registry.with_needs(study.jobs or ())
     settings = {}
     for name, job in jobs.items():

@@ -130,6 +130,9 @@ class ShardContext:
     def threads(self) -> int:
         return max(1, self.resources.cores // max(len(_busy_threads), 1))
 
+    def use_idle_cores(self) -> None:
+        blas.set_threads(self.threads)
+
     def read(self, array: Array, rows: slice = ALL) -> NDArray[Any]:
         if (held := residents.peek(array)) is not None:
             return held[rows]
@@ -221,6 +224,7 @@ def run_shard(shard: Shard, context: ShardContext, record: str | None) -> Report
     """Run a shard, and commit its result as `record` so that it need not run again."""
     started = time.perf_counter()
     _busy_threads.add(threading.get_ident())
+    blas.set_threads(1)
     try:
         result = (_call_on_card if context.device == "gpu" else _call)(shard, context)
         if record is not None:
@@ -231,6 +235,7 @@ def run_shard(shard: Shard, context: ShardContext, record: str | None) -> Report
         result = Failure.of(error)
     finally:
         _busy_threads.discard(threading.get_ident())
+        blas.set_threads(1)
     return Report(result, time.perf_counter() - started, f"{os.uname().nodename}:{os.getpid()}")
 
 

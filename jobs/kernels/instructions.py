@@ -82,7 +82,8 @@ def pointer_to(
     kind, index_kind = signature.args[at : at + 2]
     indices = [(args[at + 1], index_kind)]
     if isinstance(index_kind, types.BaseTuple):
-        indices = list(zip(cgutils.unpack_tuple(builder, args[at + 1]), index_kind, strict=True))
+        kinds: Any = index_kind
+        indices = list(zip(cgutils.unpack_tuple(builder, args[at + 1]), kinds, strict=True))
     place = [context.cast(builder, *index, types.intp) for index in indices]
     place += [_WORD(0)] * (kind.ndim - len(place))
     array = context.make_array(kind)(context, builder, args[at])

@@ -87,23 +87,16 @@ def _interleave(matrices: Floats, first: int, out: Floats) -> None:
 def eigen(matrices: Floats) -> tuple[Floats, Floats]:
     count, k, _ = matrices.shape
     values, vectors = np.empty((count, k)), np.empty((count, k, k))
-    square, columns = _scratch(2, k, k, LANES), _scratch(4, k, LANES)
-    _decompose(matrices, *square, *columns, values, vectors)
+    _decompose(matrices, _scratch(2, k, k, LANES), _scratch(4, k, LANES), values, vectors)
     return values, vectors
 
 
 @kernel
 def _decompose(
-    matrices: Floats,
-    a: Floats,
-    rows: Floats,
-    diagonal: Floats,
-    beside: Floats,
-    weights: Floats,
-    image: Floats,
-    values: Floats,
-    vectors: Floats,
+    matrices: Floats, squares: Floats, columns: Floats, values: Floats, vectors: Floats
 ) -> None:
+    a, rows = squares[0], squares[1]
+    diagonal, beside, weights, image = columns[0], columns[1], columns[2], columns[3]
     k = len(a)
     for first in range(0, len(matrices), LANES):
         _interleave(matrices, first, a)
@@ -224,8 +217,8 @@ def _diagonalise(diagonal: Floats, beside: Floats, rows: Floats) -> None:
 def solve_with_diagonal(matrices: Floats, ridge: float, targets: Floats) -> tuple[Floats, Floats]:
     count, k, _ = matrices.shape
     solutions, diagonals = np.empty((count, k)), np.empty((count, k))
-    square, columns = _scratch(2, k + 1, k, LANES), _scratch(2, k, LANES)
-    _solve(matrices, ridge, np.ascontiguousarray(targets), *square, *columns, solutions, diagonals)
+    squares, columns = _scratch(2, k + 1, k, LANES), _scratch(2, k, LANES)
+    _solve(matrices, ridge, np.ascontiguousarray(targets), squares, columns, solutions, diagonals)
     return solutions, diagonals
 
 
@@ -234,13 +227,12 @@ def _solve(
     matrices: Floats,
     ridge: float,
     targets: Floats,
-    factor: Floats,
-    inverse: Floats,
-    solution: Floats,
-    diagonal: Floats,
+    squares: Floats,
+    columns: Floats,
     solutions: Floats,
     diagonals: Floats,
 ) -> None:
+    factor, inverse, solution, diagonal = squares[0], squares[1], columns[0], columns[1]
     k = targets.shape[1]
     for first in range(0, len(matrices), LANES):
         _interleave(matrices, first, factor[:k])

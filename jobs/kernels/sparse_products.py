@@ -1,11 +1,11 @@
 """A sparse matrix times a block of vectors, on either device."""
 
-import importlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from embedgeom.jobs.kernels.arrays import sparse_on
 from embedgeom.jobs.kernels.compiled import vector_kernel
 from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
 
@@ -29,9 +29,7 @@ class SparseOperator:
         """Set `out` to `gain * (matrix - shift) @ block + keep * out`, in the block's precision."""
         if block.dtype not in self._by_dtype:
             matrix = self._matrix.astype(block.dtype, copy=False)
-            if self.xp is not np:
-                matrix = importlib.import_module("cupyx.scipy.sparse").csr_matrix(matrix)
-            self._by_dtype[block.dtype] = matrix
+            self._by_dtype[block.dtype] = sparse_on(self.xp, matrix)
         matrix = self._by_dtype[block.dtype]
         if self.xp is not np:
             out *= keep

@@ -180,6 +180,9 @@ def test_a_large_table_is_handed_to_dask_s_cudf_backend(gpu, monkeypatch):
     if find_spec("dask_cudf"):
         found = results.table("points", lazy=True, backend="cudf").compute().to_pandas()
     else:
+        with pytest.raises(embedgeom.InputError, match="dask-cudf"):
+            results.table("points", backend="cudf")
+        monkeypatch.setattr("embedgeom.results.find_spec", lambda name: name)
         backend = SimpleNamespace(read_parquet=lambda path: ("cudf", pd.read_parquet(path)))
         monkeypatch.setitem(dataframe_creation_dispatch._lookup, "cudf", backend)
         kind, found = results.table("points", lazy=True, backend="cudf")
