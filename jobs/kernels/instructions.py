@@ -20,6 +20,7 @@ from embedgeom.jobs.kernels.types import Floats
 
 LANES = 8
 WORD_BITS = 64
+_CACHE_LINE = 64
 
 _BARE: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 LANE_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -34,19 +35,28 @@ def inlined(function: Function) -> Function:
     return cast(Function, njit(forceinline=True, error_model="numpy", **_BARE)(function))
 
 
-def aligned(size: int) -> Floats:
+def aligned(shape: int | tuple[int, ...], dtype: Any = np.float64) -> Floats:
     """An empty array in which no group of lanes straddles two cache lines."""
-    padded = np.empty(size + LANES)
-    skip = -padded.ctypes.data // padded.itemsize % LANES
-    return padded[skip : skip + size]
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    padded = np.empty(size + _CACHE_LINE, np.uint8)
+    skip = -padded.ctypes.data % _CACHE_LINE
+    return padded[skip : skip + size].view(dtype).reshape(shape)
 
 
-class _LanesType(types.Type):
-    pass
+class VectorType(types.Type):
+    def __init__(self, element: Any, count: int) -> None:
+        self.element, self.count = element, count
+        super().__init__(f"{element}x{count}")
 
 
-lanes_type = _LanesType("float64x8")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, LANE_VECTOR))
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        element = manager.lookup(kind.element).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))
+
+
+lanes_type = VectorType(types.float64, LANES)
 
 
 def instruction(signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

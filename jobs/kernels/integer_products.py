@@ -55,7 +55,7 @@ def quantise(
     pairs = -(-width // 2)
     # Far less than the relative gaps between neighbours, yet large enough to keep e^2 / t small.
     share = max(2 * math.sqrt(width / 12) / _LENGTH, 0.02 / width)
-    groups = aligned(len(floors) * pairs // 2).view(np.int32).reshape(-1, pairs, GROUP)
+    groups = aligned((len(floors) // GROUP, pairs, GROUP), np.int32)
     steps = np.zeros(len(floors), np.float32)
     groups[len(where) // GROUP :] = 0
     _quantise(values, where, centre, scale, share, groups, steps, floors)

@@ -14,17 +14,26 @@ from numba.extending import intrinsic, lower_builtin, type_callable
 from embedgeom.jobs.kernels.instructions import (
     LANE_VECTOR,
     LANES,
+    VectorType,
+    broadcast,
     call,
     instruction,
     lanes_type,
     pointer_to,
 )
 
+STRIP = 64
+"""The values in a strip: a longer vector, of either precision, for rows of a block."""
+
+
+def _same_vectors(a: Any, b: Any) -> Any:
+    return a if isinstance(a, VectorType) and a == b else None
+
 
 def _define_operator(symbols: list[Any], emit: str) -> None:
     for symbol in symbols:
-        type_callable(symbol)(lambda _: lambda a, b: lanes_type if a == b == lanes_type else None)
-        lower_builtin(symbol, lanes_type, lanes_type)(
+        type_callable(symbol)(lambda _: _same_vectors)
+        lower_builtin(symbol, VectorType, VectorType)(
             lambda _, builder, __, args: getattr(builder, emit)(*args, flags=["contract"])
         )
 
@@ -35,23 +44,35 @@ _define_operator([operator.mul, operator.imul], "fmul")
 _define_operator([operator.truediv], "fdiv")
 
 
-def _read(typing: Any, array: Any, index: Any) -> Any:
+def _reader(count: int) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(pointer_to(context, builder, signature, args, LANE_VECTOR), align=8)
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(pointer_to(context, builder, signature, args, vector), align=4)
 
-    return lanes_type(array, index), generate
+    def read(typing: Any, array: Any, index: Any) -> Any:
+        return VectorType(array.dtype, count)(array, index), generate
+
+    return cast(Callable[..., Any], intrinsic(read))
 
 
-def _write(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+def _write(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], pointer_to(context, builder, signature, args, LANE_VECTOR), align=8)
+        builder.store(args[2], pointer_to(context, builder, signature, args, args[2].type), align=4)
 
-    return types.none(array, index, lanes), generate
+    return types.none(array, index, vector), generate
 
 
-read = cast(Callable[..., Any], intrinsic(_read))
-"""`read(array, index)`: the eight values from `array[index]` on."""
+def _strip_of(typing: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return broadcast(builder, args[0], STRIP)
+
+    return VectorType(value, STRIP)(value), generate
+
+
+# Each takes an array and the index of the vector's first value.
+read, read_strip = _reader(LANES), _reader(STRIP)
 write = cast(Callable[..., Any], intrinsic(_write))
+strip_of = cast(Callable[..., Any], intrinsic(_strip_of))
 
 
 @instruction(lanes_type(lanes_type))

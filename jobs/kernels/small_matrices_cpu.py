@@ -18,7 +18,7 @@ _TINY = 1e-150
 
 
 def _scratch(*shape: int) -> Floats:
-    values = aligned(int(np.prod(shape))).reshape(shape)
+    values = aligned(shape)
     values.fill(0)
     return values
 

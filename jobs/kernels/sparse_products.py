@@ -1,17 +1,20 @@
 """A sparse matrix times a block of vectors, on either device."""
 
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from embedgeom.jobs.kernels.arrays import sparse_on
-from embedgeom.jobs.kernels.compiled import vector_kernel
+from embedgeom.jobs.kernels.compiled import kernel
+from embedgeom.jobs.kernels.instructions import aligned
+from embedgeom.jobs.kernels.lanes import STRIP, read_strip, strip_of, write
 from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Any]
 
-_ENTRIES_A_TASK = 2**17
+_ENTRIES_A_TASK = 2**18
 
 
 class SparseOperator:
@@ -20,10 +23,15 @@ class SparseOperator:
         self._matrix = matrix
         self._map = map_in_parallel
         self._by_dtype: dict[Any, Any] = {}
-        cuts = np.linspace(0, matrix.shape[0], min(matrix.nnz // _ENTRIES_A_TASK, 16) + 2).astype(
-            int
-        )
-        self._ranges = list(zip(cuts[:-1].tolist(), cuts[1:].tolist(), strict=True))
+        n_tasks = 2 ** min((matrix.nnz // _ENTRIES_A_TASK).bit_length(), 5)
+        cuts = np.searchsorted(matrix.indptr, np.arange(n_tasks) * matrix.nnz // n_tasks)
+        self._ranges = list(pairwise([*cuts.tolist(), matrix.shape[0]]))
+
+    def block(self, values: Tensor, dtype: Any) -> Tensor:
+        """A copy that `update` can work on. Its width must be a multiple of `STRIP`."""
+        copy = aligned(values.shape, dtype) if self.xp is np else self.xp.empty(values.shape, dtype)
+        copy[...] = values
+        return copy
 
     def update(self, block: Tensor, out: Tensor, gain: float, shift: float, keep: float) -> None:
         """Set `out` to `gain * (matrix - shift) @ block + keep * out`, in the block's precision."""
@@ -40,7 +48,7 @@ class SparseOperator:
         self._map(lambda rows: _update_rows(*arrays, factors, *rows), self._ranges)
 
 
-@vector_kernel
+@kernel
 def _update_rows(
     starts: Ints,
     columns: Ints,
@@ -51,15 +59,10 @@ def _update_rows(
     first: int,
     last: int,
 ) -> None:
-    gain, shift, keep = factors
-    width = block.shape[1]
-    total = np.empty(width, block.dtype)
+    gain, shift, keep = strip_of(factors[0]), strip_of(-factors[1]), strip_of(factors[2])
     for row in range(first, last):
-        for j in range(width):
-            total[j] = -shift * block[row, j]
-        for entry in range(starts[row], starts[row + 1]):
-            weight, column = weights[entry], np.uint32(columns[entry])
-            for j in range(width):
-                total[j] += weight * block[column, j]
-        for j in range(width):
-            out[row, j] = gain * total[j] + keep * out[row, j]
+        for at in range(0, block.shape[1], STRIP):
+            total = shift * read_strip(block, (row, at))
+            for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                total += strip_of(weights[entry]) * read_strip(block, (columns[entry], at))
+            write(out, (row, at), gain * total + keep * read_strip(out, (row, at)))

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from embedgeom.jobs.kernels.arrays import to_host
+from embedgeom.jobs.kernels.arrays import namespace, on_host, to_host
+from embedgeom.jobs.kernels.lanes import STRIP
 from embedgeom.jobs.kernels.laplacian import Laplacian
 from embedgeom.jobs.kernels.sparse_products import Map, SparseOperator
 from embedgeom.jobs.kernels.types import Floats, Tensor
@@ -28,7 +29,7 @@ class Spectrum(NamedTuple):
 
 
 def block_width(count: int) -> int:
-    return 16 * math.ceil((1.2 * count + 4) / 16)
+    return STRIP * math.ceil((1.2 * count + 2) / STRIP)
 
 
 def smallest_eigenvalues(
@@ -56,27 +57,37 @@ def smallest_eigenvalues(
 def _iterate(graph: Laplacian, operator: SparseOperator, wanted: int, seed: int) -> Spectrum:
     xp, rng = operator.xp, np.random.default_rng(seed)
     n, top = graph.matrix.shape[0], _upper_bound(graph.matrix)
-    block = xp.asarray(rng.random((n, block_width(wanted)), np.float32) - np.float32(0.5))
-    lowest, edge, products = 0.0, top / 8, 0
+    start = rng.random((n, block_width(wanted)), np.float32) - np.float32(0.5)
+    block = operator.block(xp.asarray(start), np.float32)
+    del start
+    values, edge, products = np.zeros(wanted), float(np.median(graph.matrix.diagonal())) / 2, 0
+    shortfall = math.inf
     while True:
+        edge = min(max(edge, _ZERO * top), 0.9 * top)
         # Beyond this gain on the lowest vector, rounding would swamp the highest.
-        gain = 1e5 if block.dtype == np.float32 else 1e10
-        degree = math.acosh(gain) / math.acosh(1 + 2 * (edge - lowest) / (top - edge))
-        degree = max(2, min(int(degree), 2 * products + 20, 2000))
-        block = _filter(operator, block, degree, lowest, edge, top)
+        safe = _degree(1e6 if block.dtype == np.float32 else 1e12, values[0], edge, top)
+        enough = _degree(2 * math.sqrt(shortfall), values[wanted - 1], edge, top)
+        degree = max(4, int(min(safe, enough, 2 * products + 30, 2000)))
+        block = _filter(graph, operator, block, degree, (values[0], edge, top))
         products += degree
-        _remove_null_space(graph, block, xp)
         values, residuals = _rayleigh_ritz(operator, block)
 
         gaps = np.maximum(values[-1] - values, residuals) + np.finfo(float).tiny
-        errors = (residuals**2 / gaps)[:wanted]
-        is_open = errors > np.maximum(_RELATIVE_ERROR * values[:wanted], _ZERO * top)
-        if not is_open.any() or products > _MOST_PRODUCTS:
-            return Spectrum(values[:wanted], not is_open.any())
-        if residuals[:wanted][is_open].max() < 3e-7 * top:
-            block = block.astype(np.float64, copy=False)
+        allowed = np.maximum(_RELATIVE_ERROR * values[:wanted], _ZERO * top)
+        shortfalls = (residuals**2 / gaps)[:wanted] / allowed
+        before, shortfall = shortfall, shortfalls.max()
+        if shortfall <= 1 or products > _MOST_PRODUCTS:
+            return Spectrum(values[:wanted], bool(shortfall <= 1))
+        left = residuals[:wanted][shortfalls > 1].max() / top
+        if block.dtype == np.float32 and left < (1e-4 if shortfall > before / 2 else 3e-7):
+            block = operator.block(block, np.float64)
         # If the block ends inside a cluster of equal values, damp only what lies above it.
-        edge = min(max(values[-1], 1.02 * values[wanted - 1], _ZERO * top), 0.9 * top)
+        edge = max(values[-1], 1.005 * values[wanted - 1])
+
+
+def _degree(gain: float, value: float, edge: float, top: float) -> float:
+    """The degree at which the filter favours `value` this much over all from `edge` up."""
+    return math.acosh(gain) / max(math.acosh(1 + 2 * max(edge - value, 0) / (top - edge)), 1e-9)
 
 
 def _upper_bound(matrix: Any) -> float:
@@ -91,53 +102,75 @@ def _upper_bound(matrix: Any) -> float:
 
 
 def _filter(
-    operator: SparseOperator, block: Tensor, degree: int, lowest: float, edge: float, top: float
+    graph: Laplacian,
+    operator: SparseOperator,
+    block: Tensor,
+    degree: int,
+    points: tuple[float, float, float],
 ) -> Tensor:
-    """Apply the polynomial that is 1 at `lowest` and as small as can be from `edge` to `top`."""
+    """Apply the polynomial that is 1 at the first point, and least between the other two."""
+    lowest, edge, top = points
     centre, radius = (top + edge) / 2, (top - edge) / 2
-    ratio = first_ratio = radius / (lowest - centre)
-    previous, current = block, operator.xp.zeros_like(block)
+    ratio = first_ratio = radius / (min(lowest, edge) - centre)
+    # Rounding lets the null space back in, and the filter favours it most of all.
+    between_removals = max(1, int(_degree(1e7, 0, edge, top)))
+    _remove_null_space(graph, block)
+    previous, current = block, operator.block(block, block.dtype)
     operator.update(previous, current, ratio / radius, centre, 0)
-    for _ in range(degree - 1):
+    for done in range(2, degree + 1):
         next_ratio = 1 / (2 / first_ratio - ratio)
         operator.update(current, previous, 2 * next_ratio / radius, centre, -ratio * next_ratio)
         previous, current, ratio = current, previous, next_ratio
+        if done % between_removals == 0:
+            _remove_null_space(graph, previous, current)
+    _remove_null_space(graph, current)
     return current
 
 
 def _chunks(block: Tensor) -> Iterator[slice]:
-    return (slice(start, start + 2**14) for start in range(0, len(block), 2**14))
+    size = 2**11 if on_host(block) else 2**18
+    return (slice(start, start + size) for start in range(0, len(block), size))
 
 
-def _remove_null_space(graph: Laplacian, block: Tensor, xp: Any) -> None:
+def _remove_null_space(graph: Laplacian, *blocks: Tensor) -> None:
+    xp = namespace(blocks[0])
+
     def basis(rows: slice) -> Tensor:
         members = xp.asarray(graph.components[rows, None]) == xp.arange(graph.n_components)
-        return members * xp.asarray(graph.null_vector[rows, None])
+        return (members * xp.asarray(graph.null_vector[rows, None])).astype(blocks[0].dtype)
 
-    overlaps = sum(basis(rows).T @ block[rows] for rows in _chunks(block))
-    for rows in _chunks(block):
-        block[rows] -= basis(rows) @ overlaps
+    for block in blocks:
+        overlaps = sum(basis(rows).T @ block[rows] for rows in _chunks(block))
+        for rows in _chunks(block):
+            block[rows] -= xp.dot(basis(rows), overlaps)
 
 
 def _rayleigh_ritz(operator: SparseOperator, block: Tensor) -> tuple[Floats, Floats]:
     """Rotate the block into its best eigenvectors. Returns their values and residuals' lengths."""
     xp = operator.xp
-    vectors = block.astype(np.float64)
-    gram = vectors.T @ vectors
-    lengths = xp.sqrt(xp.diag(gram))
-    sizes, axes = xp.linalg.eigh(gram / lengths[:, None] / lengths)
-    whitening = axes / lengths[:, None] / xp.sqrt(xp.maximum(sizes, 1e-15 * sizes[-1]))
-    for rows in _chunks(block):
-        vectors[rows] = vectors[rows] @ whitening
-    images = xp.zeros_like(vectors)
+    vectors = operator.block(block, np.float64)
+    whitening, condition = _whitening(vectors)
+    if condition > 1e4:
+        for rows in _chunks(block):
+            vectors[rows] = vectors[rows] @ whitening
+        whitening, _ = _whitening(vectors)
+    images = operator.block(vectors, np.float64)
     operator.update(vectors, images, 1, 0, 0)
-    # A second pass removes what the first left of the block's poor conditioning.
-    sizes, axes = xp.linalg.eigh(vectors.T @ vectors)
-    whitening = axes / xp.sqrt(xp.maximum(sizes, 1e-15))
     values, rotation = xp.linalg.eigh(whitening.T @ (vectors.T @ images) @ whitening)
     rotation = whitening @ rotation
     squares = xp.zeros(len(values))
     for rows in _chunks(block):
         block[rows] = rotated = vectors[rows] @ rotation
-        squares += xp.sum((images[rows] @ rotation - rotated * values) ** 2, axis=0)
+        residuals = images[rows] @ rotation - rotated * values
+        squares += xp.einsum("ij,ij->j", residuals, residuals)
     return to_host(values), np.sqrt(to_host(squares))
+
+
+def _whitening(vectors: Tensor) -> tuple[Tensor, float]:
+    """What makes the vectors orthonormal, and the condition number that limits how well."""
+    xp = namespace(vectors)
+    gram = vectors.T @ vectors
+    lengths = xp.sqrt(xp.diag(gram))
+    sizes, axes = xp.linalg.eigh(gram / lengths[:, None] / lengths)
+    sizes = xp.maximum(sizes, 1e-15 * sizes[-1])
+    return axes / lengths[:, None] / xp.sqrt(sizes), float(sizes[-1] / sizes[0])
