@@ -69,9 +69,18 @@ def _strip_of(typing: Any, value: Any) -> Any:
     return VectorType(value, STRIP)(value), generate
 
 
+def _prefetch(typing: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, word = pointer_to(context, builder, signature, args, ir.IntType(8)), ir.IntType(32)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, word(0), word(2), word(1))
+
+    return types.none(array, index), generate
+
+
 # Each takes an array and the index of the vector's first value.
 read, read_strip = _reader(LANES), _reader(STRIP)
 write = cast(Callable[..., Any], intrinsic(_write))
+prefetch = cast(Callable[..., Any], intrinsic(_prefetch))
 strip_of = cast(Callable[..., Any], intrinsic(_strip_of))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel
 from embedgeom.jobs.kernels.instructions import LANES, aligned, below, choose, inlined, splat
-from embedgeom.jobs.kernels.lanes import read, square_root, total, with_sign_of, write
+from embedgeom.jobs.kernels.lanes import prefetch, read, square_root, total, with_sign_of, write
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 # Its square is still a normal number.
@@ -41,9 +41,13 @@ def _fill_grams(values: Floats, where: Ints, scale: float, offsets: Floats, gram
             neighbor, offset = values[where[point, 1 + i]], offsets[i]
             for column in range(len(origin)):
                 offset[column] = (np.float64(neighbor[column]) - np.float64(origin[column])) * scale
+        upcoming, fetched = where[min(point + 1, len(where) - 1)], 0
         for i in range(0, k, 4):
             for j in range(0, i + 1, 4):
-                for down, sums in enumerate(_four_by_four(offsets, i, j)):
+                # The next point's rows come from memory while these are multiplied.
+                fetched = min(fetched + 1, k)
+                block = _four_by_four(offsets, i, j, values[upcoming[fetched]])
+                for down, sums in enumerate(block):
                     for across, lanes in enumerate(sums):
                         if max(i + down, j + across) < k:
                             grams[point, i + down, j + across] = product = total(lanes)
@@ -51,11 +55,12 @@ def _fill_grams(values: Floats, where: Ints, scale: float, offsets: Floats, gram
 
 
 @inlined
-def _four_by_four(rows: Floats, i: int, j: int) -> Any:
+def _four_by_four(rows: Floats, i: int, j: int, wanted: Floats) -> Any:
     """Sixteen dot products, with all their sums in registers."""
     zero = splat(0.0)
     first = second = third = fourth = (zero, zero, zero, zero)
     for at in range(0, rows.shape[1], LANES):
+        prefetch(wanted, at)
         others = (
             read(rows, (j, at)),
             read(rows, (j + 1, at)),
@@ -197,6 +202,7 @@ def _diagonalise(diagonal: Floats, beside: Floats, rows: Floats) -> None:
             shifted += shift
             pivot, cosine, sine = read(diagonal, k - 1) - shift, one, zero
             for i in range(k - 2, top - 1, -1):
+                earlier = cosine, sine
                 entry, link = read(diagonal, i) - shift, read(beside, i)
                 pivot += with_sign_of(splat(_TINY), pivot)
                 turned_link, turned_pivot = cosine * link, cosine * pivot
@@ -205,13 +211,32 @@ def _diagonalise(diagonal: Floats, beside: Floats, rows: Floats) -> None:
                 sine, cosine = link / length, pivot / length
                 pivot = cosine * entry - sine * turned_link
                 write(diagonal, i + 1, turned_pivot + sine * (cosine * turned_link + sine * entry))
-                for j in range(k):
-                    upper, lower = read(rows, (i, j)), read(rows, (i + 1, j))
-                    write(rows, (i + 1, j), sine * upper + cosine * lower)
-                    write(rows, (i, j), cosine * upper - sine * lower)
+                if (k - i) % 2:
+                    _rotate_twice(rows, i, earlier, (cosine, sine))
+                elif i == top:
+                    _rotate(rows, i, cosine, sine)
             write(beside, top, sine * pivot)
             write(diagonal, top, cosine * pivot)
         write(diagonal, top, read(diagonal, top) + shifted)
+
+
+@inlined
+def _rotate(rows: Floats, i: int, cosine: Any, sine: Any) -> None:
+    for j in range(len(rows)):
+        upper, lower = read(rows, (i, j)), read(rows, (i + 1, j))
+        write(rows, (i + 1, j), sine * upper + cosine * lower)
+        write(rows, (i, j), cosine * upper - sine * lower)
+
+
+@inlined
+def _rotate_twice(rows: Floats, i: int, first: Any, second: Any) -> None:
+    """`_rotate` at i + 1 and then at i, with one pass over the row that they share."""
+    for j in range(len(rows)):
+        upper, middle, lower = read(rows, (i, j)), read(rows, (i + 1, j)), read(rows, (i + 2, j))
+        write(rows, (i + 2, j), first[1] * middle + first[0] * lower)
+        middle = first[0] * middle - first[1] * lower
+        write(rows, (i + 1, j), second[1] * upper + second[0] * middle)
+        write(rows, (i, j), second[0] * upper - second[1] * middle)
 
 
 def solve_with_diagonal(matrices: Floats, ridge: float, targets: Floats) -> tuple[Floats, Floats]:
