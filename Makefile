@@ -7,7 +7,7 @@ UV := $(TOOLS)/bin/uv
 BIN := .venv/bin
 
 # Not exact, because torch comes from pip: uv would fetch its CUDA builds, which take gigabytes.
-SYNC := $(UV) sync --quiet --inexact --python $(TOOLS)/bin/python
+SYNC := $(UV) sync --quiet --inexact --compile-bytecode --python $(TOOLS)/bin/python
 TORCH := torch==2.13.0
 
 # Numba does not notice when a kernel's callee changes in another file, so any change to the

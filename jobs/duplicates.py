@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.jobs import search
+from embedgeom.jobs import search, units
 from embedgeom.jobs.kernels import duplicates as kernels
 from embedgeom.jobs.kernels.search_exact import Lists, empty_lists, keep_allowed
 from embedgeom.jobs.kernels.search_tiles import unit_scale
 from embedgeom.jobs.search import Neighbors
+from embedgeom.jobs.search_fallback import search_again
 from embedgeom.jobs.spaces import Prepared, Space
 from embedgeom.jobs.steps import (
     ALL,
@@ -159,12 +160,22 @@ def _keep_distinct(
     if grouped.firsts is None:
         return Distinct(space.n, near)
     k = min(k, grouped.n_groups - 1)
+    # With this many duplicates most lists would fall short, and a new search is quicker.
+    if k and grouped.n_groups * (k + _SPARE) < space.n * k:
+        rows, numbers = yield from alone(_renumber, grouped.firsts)
+        kept = yield from units.take_rounds(layout, space, (yield from alone(_read, rows)))
+        found = yield from search.search_rounds(layout, kept, k)
+        return Distinct(kept.n, Neighbors(found.distances, found.indices), rows, numbers)
     blocks = layout.blocks(space.n, 4096, 4 * near.distances.row_bytes)
     *lists, (rows, numbers) = yield [
         *(Shard(_distinct_lists, space, near, grouped.firsts, rows, k) for rows in blocks),
         Shard(_renumber, grouped.firsts),
     ]
     return Distinct(grouped.n_groups, search.join_lists(lists), rows, numbers)
+
+
+def _read(context: Context, array: Array) -> NDArray[Any]:
+    return context.read(array)
 
 
 def _first_rows(context: Context, firsts: Array) -> NDArray[np.bool_]:
@@ -200,7 +211,7 @@ def _among(
     lists = empty_lists(len(lines), k)
     keep_allowed(distances[lines], indices[lines], allowed, lists)
     rows = (lines + block.start).astype(np.int32)
-    search.search_again(
+    search_again(
         context, space, rows, np.count_nonzero(lists.indices < 0, axis=1) > 0, allowed, lists
     )
     return lists

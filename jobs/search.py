@@ -25,6 +25,7 @@ from embedgeom.jobs.kernels import search_exact as exact
 from embedgeom.jobs.kernels import search_tiles as tiles
 from embedgeom.jobs.kernels.rows import find_in_order
 from embedgeom.jobs.kernels.search_exact import Lists
+from embedgeom.jobs.search_fallback import search_again, search_clumps
 from embedgeom.jobs.spaces import Prepared, Space
 from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, alone, split, step
 from embedgeom.schemas.records import Array, Record
@@ -106,6 +107,10 @@ class _Found(Record):
 
 @step("neighbors", version=1, capacity="k", incremental=True)
 def _search(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
+    return (yield from search_rounds(layout, space, k))
+
+
+def search_rounds(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
     if space.kind == "distance":
         blocks = layout.blocks(space.n, 1024, space.values.row_bytes)
         return join_lists((yield [Shard(_search_block, space, rows, k) for rows in blocks]))
@@ -121,7 +126,9 @@ def _search(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
         added = yield from alone(_added_rows, earlier, space)
 
     row_bytes = 2 * (space.values.row_bytes * 3 // 2 + 24 * candidates.list_size(k) + 160)
-    size = layout.block_rows(max(_SMALLEST_PANEL, -(-space.n // _PANELS)), row_bytes)
+    # Each panel adds a partial list for every row, so there are only enough to fill the slots.
+    n_panels = min(_PANELS, 2 * layout.slots)
+    size = layout.block_rows(max(_SMALLEST_PANEL, -(-space.n // n_panels)), row_bytes)
     fresh = np.arange(space.n, dtype=np.int32)
     old: list[_Found] = []
     if earlier is not None and added is not None:
@@ -262,6 +269,7 @@ def _merge(
             lists.indices[positions] = np.delete(np.arange(space.n), added)[indices]
     listed, bounds = candidates.unpack(candidates.pack(merged))
     unsure = _rerank(context, space, rows, listed, bounds, lists)
+    search_clumps(context, space, rows, unsure, lists)
     search_again(context, space, rows, unsure, np.ones(space.n, bool), lists)
     return write_lists(context, lists)
 
@@ -290,32 +298,3 @@ def _search_block(context: Context, space: Prepared, block: slice, k: int) -> Ne
     lists = exact.empty_lists(len(rows), k)
     exact.search_matrix(context.read(space.values, block), rows, np.ones(space.n, bool), lists)
     return write_lists(context, lists)
-
-
-def search_again(
-    context: Context,
-    space: Prepared,
-    rows: Rows,
-    chosen: NDArray[np.bool_],
-    allowed: NDArray[np.bool_],
-    lists: Lists,
-) -> None:
-    """Replace the lists of the chosen rows by a float64 search among the allowed rows."""
-    chosen_lines = np.flatnonzero(chosen)
-    if not len(chosen_lines):
-        return
-    size = max(1, min(2048, context.memory // (8 * space.values.row_bytes + 2**15)))
-    for part in split(len(chosen_lines), size):
-        lines = chosen_lines[part]
-        values, where = context.gather(space.values, rows[lines])
-        queries, fresh = values[where], exact.empty_lists(len(lines), lists.indices.shape[1])
-        if space.kind == "distance":
-            exact.search_matrix(queries, rows[lines], allowed, fresh)
-        else:
-            scale = tiles.unit_scale(space.magnitude)
-            for block in split(space.n, size):
-                others = context.read(space.values, block)
-                exact.search_vectors(
-                    queries, rows[lines], others, block.start, allowed[block], scale, fresh
-                )
-        lists.distances[lines], lists.indices[lines] = fresh

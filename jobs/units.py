@@ -75,6 +75,10 @@ def join_blocks(kind: Kind, blocks: list[Prepared]) -> Prepared:
 
 @step("units", version=1)
 def _take(layout: Layout, space: Prepared, rows: NDArray[Any]) -> Rounds[Prepared]:
+    return (yield from take_rounds(layout, space, rows))
+
+
+def take_rounds(layout: Layout, space: Prepared, rows: NDArray[Any]) -> Rounds[Prepared]:
     if space.kind == "graph":
         return (yield from alone(_take_nodes, space, rows))
     blocks = moving_blocks(layout, len(rows), space.values.row_bytes)

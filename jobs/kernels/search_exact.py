@@ -36,6 +36,14 @@ def _scaled(difference: float, scale: float) -> float:
 
 
 @kernel
+def distances_from(point: Floats, others: Floats, scale: float) -> Floats:
+    lengths = np.empty(len(others))
+    for j in range(len(others)):
+        lengths[j] = distance(point, 0, others, j, scale)
+    return lengths
+
+
+@kernel
 def _insert(distances: Floats, indices: Ints, i: int, length: float, row: int) -> None:
     place = distances.shape[1]
     while place > 0 and (
@@ -104,7 +112,20 @@ def search_vectors(
         floors = (-2 * left) @ right.T
         floors += left_floors[:, None]
         floors += right_floors
+        if first == 0:
+            k, width = lists.indices.shape[1], queries.shape[1]
+            _skip_far_rows(floors, allowed, k, left_floors, right_floors, width)
     _add_possible(floors, queries, rows, others, first, allowed, scale, lists)
+
+
+def _skip_far_rows(
+    floors: Floats, allowed: Mask, k: int, left: Floats, right: Floats, width: int
+) -> None:
+    """Rule out what lies beyond k + 1 allowed rows, rather than let empty lists take it all in."""
+    if np.count_nonzero(allowed) > k:
+        rounding = 2 * (width + 16) * np.finfo(float).eps * (np.abs(left) + np.abs(right).max())
+        ceilings = np.partition(floors[:, allowed], k, axis=1)[:, k] + rounding + 1e-34
+        np.putmask(floors, floors > ceilings[:, None], np.inf)
 
 
 @kernel

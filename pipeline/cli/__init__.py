@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -31,6 +33,9 @@ def _options(
 def main() -> None:
     """Exits with 0 when done, 1 when some work failed, and 2 for bad input or usage."""
     stop_on_signals()
+    # The libraries make a million objects that last, and walking them again and again is slow.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="embedgeom")
     except Stopped as stop:

@@ -69,3 +69,17 @@ def test_two_well_clustered_spaces_do_not_look_identical():
     results = embedgeom.run(spaces, jobs=["spectrum"], settings={"spectrum.count": 5})
     assert results.arrow("pairs")["spectral"].to_pylist() == [None]
     assert "zero_spectrum" in set(results.table("notes").code)
+
+
+def test_hubs_and_a_crowded_low_end_do_not_stall_the_eigensolver():
+    rng = np.random.default_rng(0)
+    offsets = rng.normal(size=(1500, 100)) * rng.uniform(0.3, 1, (1500, 1))
+    distances, indices = embedgeom.knn(offsets, 20)
+    weights = np.zeros((1500, 1500))
+    np.put_along_axis(weights, indices, np.exp(-0.5 * (distances / np.median(distances)) ** 2), 1)
+    weights = np.maximum(weights, weights.T)
+    expected = np.linalg.eigvalsh(np.diag(weights.sum(axis=1)) - weights)[1:51]
+
+    found = embedgeom.spectrum(offsets, normalize="none")
+    assert found.spectrum_converged
+    np.testing.assert_allclose(found.spectra.eigenvalue, expected, rtol=1e-7)

@@ -1,0 +1,76 @@
+"""Float64 searches, for the rows whose neighbours low precision could not settle."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedgeom.jobs.kernels import search_exact as exact
+from embedgeom.jobs.kernels.search_exact import Lists
+from embedgeom.jobs.kernels.search_tiles import unit_scale
+from embedgeom.jobs.spaces import Prepared
+from embedgeom.jobs.steps import Context, split
+
+# Fewer rows than this do not repay the pass over the space that finds their clump.
+_SMALLEST_CLUMP = 16
+
+
+def search_clumps(
+    context: Context,
+    space: Prepared,
+    rows: NDArray[np.int32],
+    unsure: NDArray[np.bool_],
+    lists: Lists,
+) -> None:
+    """Settle the unsure rows that lie in tight clumps, and clear them from `unsure`.
+
+    A row's list so far says how far its neighbours can be. So by the triangle inequality, those of
+    all the rows near a pivot lie in one small ball, and nothing outside it need be searched.
+    """
+    scale, reach = unit_scale(space.magnitude), lists.distances[:, -1]
+    row_bytes = 8 * space.values.shape[1]
+    blocks = split(space.n, context.memory // (2 * row_bytes))
+    while np.count_nonzero(is_open := unsure & (reach < np.inf)) >= _SMALLEST_CLUMP:
+        first = int(is_open.argmax())
+        pivot = context.read(space.values, slice(rows[first], rows[first] + 1))
+        away = np.concatenate(
+            [exact.distances_from(pivot, context.read(space.values, b), scale) for b in blocks]
+        )
+        lines = np.flatnonzero(is_open & (away[rows] <= 4 * reach[first]))
+        ball = np.flatnonzero(away <= np.max(away[rows[lines]] + reach[lines]) * (1 + 1e-9))
+        needed = len(ball) * (3 * row_bytes + 8 * len(lines))
+        if len(lines) < _SMALLEST_CLUMP or 2 * len(ball) > space.n or needed > context.memory:
+            return
+        values, where = context.gather(space.values, ball)
+        others, own = values[where], np.searchsorted(ball, rows[lines]).astype(np.int32)
+        fresh = exact.empty_lists(len(lines), lists.indices.shape[1])
+        exact.search_vectors(others[own], own, others, 0, np.ones(len(ball), bool), scale, fresh)
+        lists.distances[lines], lists.indices[lines] = fresh.distances, ball[fresh.indices]
+        unsure[lines] = False
+
+
+def search_again(
+    context: Context,
+    space: Prepared,
+    rows: NDArray[np.int32],
+    chosen: NDArray[np.bool_],
+    allowed: NDArray[np.bool_],
+    lists: Lists,
+) -> None:
+    """Replace the lists of the chosen rows by a float64 search among the allowed rows."""
+    chosen_lines = np.flatnonzero(chosen)
+    if not len(chosen_lines):
+        return
+    size = max(1, min(2048, context.memory // (8 * space.values.row_bytes + 2**15)))
+    for part in split(len(chosen_lines), size):
+        lines = chosen_lines[part]
+        values, where = context.gather(space.values, rows[lines])
+        queries, fresh = values[where], exact.empty_lists(len(lines), lists.indices.shape[1])
+        if space.kind == "distance":
+            exact.search_matrix(queries, rows[lines], allowed, fresh)
+        else:
+            scale = unit_scale(space.magnitude)
+            for block in split(space.n, size):
+                others = context.read(space.values, block)
+                exact.search_vectors(
+                    queries, rows[lines], others, block.start, allowed[block], scale, fresh
+                )
+        lists.distances[lines], lists.indices[lines] = fresh

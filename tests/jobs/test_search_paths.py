@@ -1,0 +1,66 @@
+"""Each route through the exact search gives the float64 brute force's answer."""
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import embedgeom
+from embedgeom.jobs import search
+from embedgeom.jobs.kernels import integer_products, search_candidates, search_tiles
+
+
+def brute_force(x, k):
+    distances = cdist(x, x)
+    np.fill_diagonal(distances, np.inf)
+    return np.argsort(distances, kind="stable")[:, :k]
+
+
+@pytest.fixture(params=["float32", "int16"])
+def products(request, monkeypatch):
+    if request.param == "float32":
+        monkeypatch.setattr(integer_products, "is_suitable", lambda width: False)
+    elif not integer_products.is_suitable(8):
+        pytest.skip("needs a processor with AVX-512 VNNI")
+
+
+@pytest.mark.parametrize("width", [1, 7, 64, 1280])
+def test_no_score_exceeds_its_squared_distance(products, width):
+    rng = np.random.default_rng(width)
+    x = rng.normal(size=(150, width)) * 10.0 ** rng.uniform(-6, 0, (150, 1))
+    x[:20, 0] += 3
+    x[20:40] = x[:20] + 1e-7 * rng.normal(size=(20, width))
+    rows, scale = np.arange(150), search_tiles.unit_scale(np.abs(x).max())
+    panel = search_tiles.make_panel(rows, x, rows, x.mean(axis=0), scale)
+    lists = search_candidates.empty_candidates(150, 149)
+    search_candidates.scan(panel, panel, lists, lists)
+
+    assert (lists.counts == 149).all()
+    squares = np.take_along_axis(cdist(x, x) * scale, lists.rows[:, :149], axis=1) ** 2
+    assert (lists.scores[:, :149] <= squares).all()
+    assert (lists.scores[:, :149] > squares - 0.03 * squares.max()).all()
+
+
+@pytest.mark.parametrize("chunk_rows", [None, 900])
+def test_both_kinds_of_product_find_the_same_neighbours(products, chunk_rows):
+    x = np.random.default_rng(0).normal(size=(1700, 33))
+    assert (embedgeom.knn(x, 20, chunk_rows=chunk_rows)[1] == brute_force(x, 20)).all()
+
+
+def test_tight_clumps_are_settled_without_searching_the_whole_space(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(6, 20))[rng.integers(6, size=1500)] + 1e-5 * rng.normal(size=(1500, 20))
+    left_over, search_again = [], search.search_again
+
+    def counting(context, space, rows, chosen, *rest):
+        left_over.append(chosen.sum())
+        search_again(context, space, rows, chosen, *rest)
+
+    monkeypatch.setattr(search, "search_again", counting)
+    assert (embedgeom.knn(x, 10)[1] == brute_force(x, 10)).all()
+    assert sum(left_over) < 50
+
+
+def test_a_space_that_is_half_copies_has_the_dimension_of_its_originals():
+    x = np.random.default_rng(0).normal(size=(400, 6))
+    doubled = np.repeat(x, 2, axis=0)
+    assert embedgeom.dimension(doubled).id_mle == pytest.approx(embedgeom.dimension(x).id_mle)
