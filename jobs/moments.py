@@ -98,6 +98,7 @@ def _centre(context: Context, space: Prepared, sums: list[tuple[Any, float]]) ->
     centred = Frame(space.values, context.write(mean), unit_scale(max(sizes)))
     if centred.width <= centred.n:
         return centred
+    context.use_idle_cores()
     narrow = thin(centred.read(context, slice(0, space.n)))
     return Frame(context.write(narrow), context.write(np.zeros(space.n)), 1.0)
 

@@ -219,6 +219,7 @@ def _added_rows(context: Context, earlier: Neighbors, space: Prepared) -> Rows |
 
 
 def _search_within(context: Context, space: Prepared, rows: Rows, k: int) -> Array:
+    context.use_idle_cores()
     (panel,) = _load_panels(context, space, rows)
     lists = candidates.empty_candidates(len(rows), k)
     candidates.scan(panel, panel, lists, lists)

@@ -11,6 +11,7 @@ from embedgeom.jobs.steps import Context, split
 
 # Fewer rows than this do not repay the pass over the space that finds their clump.
 _SMALLEST_CLUMP = 16
+_MOST_MISSES = 3
 
 
 def search_clumps(
@@ -22,26 +23,32 @@ def search_clumps(
 ) -> None:
     """Settle the unsure rows that lie in tight clumps, and clear them from `unsure`.
 
-    A row's list so far says how far its neighbours can be. So by the triangle inequality, those of
-    all the rows near a pivot lie in one small ball, and nothing outside it need be searched.
+    By the triangle inequality, the neighbours of all the rows near a pivot lie in one small ball,
+    and nothing outside it need be searched.
     """
-    scale, reach = unit_scale(space.magnitude), lists.distances[:, -1]
+    scale, k = unit_scale(space.magnitude), lists.indices.shape[1]
     row_bytes = 8 * space.values.shape[1]
     blocks = split(space.n, context.memory // (2 * row_bytes))
-    while np.count_nonzero(is_open := unsure & (reach < np.inf)) >= _SMALLEST_CLUMP:
-        first = int(is_open.argmax())
-        pivot = context.read(space.values, slice(rows[first], rows[first] + 1))
+    is_open, misses = unsure.copy(), 0
+    while np.count_nonzero(is_open) >= _SMALLEST_CLUMP and misses < _MOST_MISSES:
+        first = rows[is_open.argmax()]
+        pivot = context.read(space.values, slice(first, first + 1))
         away = np.concatenate(
             [exact.distances_from(pivot, context.read(space.values, b), scale) for b in blocks]
         )
-        lines = np.flatnonzero(is_open & (away[rows] <= 4 * reach[first]))
-        ball = np.flatnonzero(away <= np.max(away[rows[lines]] + reach[lines]) * (1 + 1e-9))
+        radius = np.partition(away, k)[k]
+        lines = np.flatnonzero(is_open & (away[rows] <= 4 * radius))
+        is_open[lines] = False
+        offsets = away[rows[lines]]
+        reach = np.minimum(lists.distances[lines, -1], offsets + radius)
+        ball = np.flatnonzero(away <= np.max(offsets + reach) * (1 + 1e-9))
         needed = len(ball) * (3 * row_bytes + 8 * len(lines))
         if len(lines) < _SMALLEST_CLUMP or 2 * len(ball) > space.n or needed > context.memory:
-            return
+            misses += 1
+            continue
         values, where = context.gather(space.values, ball)
         others, own = values[where], np.searchsorted(ball, rows[lines]).astype(np.int32)
-        fresh = exact.empty_lists(len(lines), lists.indices.shape[1])
+        fresh = exact.empty_lists(len(lines), k)
         exact.search_vectors(others[own], own, others, 0, np.ones(len(ball), bool), scale, fresh)
         lists.distances[lines], lists.indices[lines] = fresh.distances, ball[fresh.indices]
         unsure[lines] = False

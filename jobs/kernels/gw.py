@@ -14,7 +14,7 @@ from embedgeom.jobs.kernels.arrays import namespace
 from embedgeom.jobs.kernels.sinkhorn import Balanced, balance, exact_coupling
 from embedgeom.jobs.kernels.types import Tensor
 
-# The relative change in X'TY at which each precision stops. Float32 does the long part.
+# The relative change at which each precision stops. Float32 does the long part.
 _TOLERANCES = {"float32": 1e-5, "float64": 3e-7}
 
 _SETTLED_CHANGE = 2e-3
@@ -63,22 +63,27 @@ def solve(x: Tensor, y: Tensor, epsilon: float | None = None) -> Solution:
 
 
 def _descend(x: Tensor, y: Tensor, means: Tensor, gain: float) -> tuple[Balanced, bool]:
-    """Iterate X'TY to a fixed point. The rows are centred: Sinkhorn absorbs their means' share."""
+    """Iterate X'TYY' to a fixed point. The rows are centred: Sinkhorn absorbs the means' share."""
     xp, n = namespace(x), len(x)
+    means = means @ y.T
     state = xp.zeros_like(means), xp.zeros(n), xp.zeros(n)
-    floor = 1e-9 * _norm(x) * _norm(y) / n
+    floor = 1e-9 * _norm(x) * _norm(y) ** 2 / n
+    # One product with the Gram matrix costs less than two with a wide factor.
+    factors = [y @ y.T] if 2 * y.shape[1] > n else [y, y.T]
     steps, scalings, change = 0, 0, 1.0
     for dtype, tolerance in _TOLERANCES.items():
-        left, right, offset, overlap, potential, trend = (
-            each.astype(dtype) for each in (x, y, means, *state)
+        left, offset, overlap, potential, trend, *right = (
+            each.astype(dtype) for each in (x, means, *state, *factors)
         )
         logits, kernel = xp.empty((n, n), dtype), xp.empty((n, n), dtype)
         hastener = _Hastener(overlap, is_settled=steps > 0)
         while True:
-            xp.matmul(left, ((overlap + offset) * gain) @ right.T, out=logits)
+            xp.matmul(left, (overlap + offset) * gain, out=logits)
             slack = max(min(change, 0.1) / 100, tolerance / 2)
             balanced = balance(logits, kernel, potential + trend, slack, 300)
-            image = ((left.T * balanced.rows) @ kernel * (balanced.columns / n)) @ right
+            image = (left.T * balanced.rows) @ kernel * (balanced.columns / n)
+            for factor in right:
+                image = image @ factor
             residual = image - overlap
             before, change = change, _norm(residual) / max(_norm(image), floor)
             steps, scalings = steps + 1, scalings + balanced.iterations

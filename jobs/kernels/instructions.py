@@ -40,7 +40,8 @@ def aligned(shape: int | tuple[int, ...], dtype: Any = np.float64) -> Floats:
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     padded = np.empty(size + _CACHE_LINE, np.uint8)
     skip = -padded.ctypes.data % _CACHE_LINE
-    return padded[skip : skip + size].view(dtype).reshape(shape)
+    values: Floats = padded[skip : skip + size].view(dtype).reshape(shape)
+    return values
 
 
 class VectorType(types.Type):
@@ -53,7 +54,7 @@ class VectorType(types.Type):
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: VectorType) -> None:
         element = manager.lookup(kind.element).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, kind.count))
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))  # type: ignore[no-untyped-call]
 
 
 lanes_type = VectorType(types.float64, LANES)
