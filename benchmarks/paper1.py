@@ -79,8 +79,8 @@ def one_pair(x, y, parts):
         report("matching", ours, "scikit-learn", theirs, 2, f"{found.eer:.4f} against {value:.4f}")
 
 
-def plain_study(folder):
-    """The seconds that each part of a plain script takes."""
+def plain_study(folder, n_pairs):
+    """The seconds that each part of a plain script takes, scaled up from `n_pairs` of the 12."""
     spent, units = Counter(), {}
 
     def clock(part, function, *arguments):
@@ -95,19 +95,22 @@ def plain_study(folder):
         spent["curvature"] += loop_seconds(x, indices, min(m, 48))[0]
         clock("spectrum", peers.spectrum, distances[:, :20], indices[:, :20])
         units[name] = clock("centroids", peers.centroids, x, ROWS_A_LABEL)
-    for a, b in itertools.product(*PAPER_SPACES.values()):
-        for measure in (peers.cka, peers.gw, peers.matching):
+    pairs = list(itertools.product(*PAPER_SPACES.values()))
+    for measure in (peers.cka, peers.gw, peers.matching):
+        for turn in range(n_pairs):
+            a, b = pairs[5 * turn % len(pairs)]  # Steps of 5 visit every pair, and mix the widths.
             clock(measure.__name__, measure, units[a], units[b])
+        spent[measure.__name__] *= len(pairs) / n_pairs
     return spent
 
 
-def whole_study(shape, n_labels):
+def whole_study(shape, n_labels, n_pairs):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         command("run", paper_study(folder / "warm", 30, shape))
         ours, peak = command("run", paper_study(folder, n_labels, shape))
         print(f"study      {ours:7.2f} s, peak {peak / 1e9:.2f} GB (target 2 GB)", flush=True)
-        spent = plain_study(folder)
+        spent = plain_study(folder, n_pairs)
     parts = ", ".join(f"{part} {seconds:.0f} s" for part, seconds in spent.most_common(5))
     report("study", ours, "plain script", spent.total(), 25, parts)
 
@@ -118,6 +121,7 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=every_part, default=every_part)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["clustered", "manifold"])
     parser.add_argument("--labels", type=int, default=1249)
+    parser.add_argument("--peer-pairs", type=int, default=12, help="to time the plain script on")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     n = options.labels * ROWS_A_LABEL
@@ -130,7 +134,7 @@ def main():
             y = SHAPES[name](n, 1024, 2)
             one_pair(*(peers.centroids(each, ROWS_A_LABEL) for each in (x, y)), options.parts)
         if "study" in options.parts:
-            whole_study(SHAPES[name], options.labels)
+            whole_study(SHAPES[name], options.labels, options.peer_pairs)
 
 
 if __name__ == "__main__":

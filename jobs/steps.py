@@ -127,12 +127,19 @@ class Layout:
         return max(1, min(self.chunk_rows or rows, self.memory // max(row_bytes, 1)))
 
     def blocks(self, n_rows: int, rows: int, row_bytes: int = 1) -> list[slice]:
-        return split(n_rows, self.block_rows(rows, row_bytes))
+        count = -(-n_rows // self.block_rows(rows, row_bytes))
+        if count > self.slots:  # So that no slot idles through the last wave.
+            count = min(count + -count % self.slots, n_rows)
+        return _even_ranges(n_rows, count)
 
 
 def split(n_rows: int, size: int) -> list[slice]:
     """The fewest even ranges of at most `size` rows. No rows make one empty range."""
-    count = max(1, -(-n_rows // max(size, 1)))
+    return _even_ranges(n_rows, -(-n_rows // max(size, 1)))
+
+
+def _even_ranges(n_rows: int, count: int) -> list[slice]:
+    count = max(count, 1)
     return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
 
 

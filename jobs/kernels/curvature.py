@@ -29,7 +29,7 @@ def point_curvatures(
     xp = namespace(values)
     grams = offset_grams(values, where, scale)
     mean_squares = xp.einsum("bii->b", grams) / grams.shape[1]
-    grams /= mean_squares[:, None, None]
+    grams *= 1 / mean_squares[:, None, None]
     frame = _frame_about_mean if tangent == "centered" else _frame_about_point
     coordinates, heights = frame(grams, m)
     is_flat = xp.mean(heights**2, axis=1) < _ROUNDING
@@ -54,7 +54,7 @@ def _frame_about_mean(grams: Tensor, m: int) -> tuple[Tensor, Tensor]:
     """The offsets' m x k tangent coordinates, and their heights along the leading normal."""
     xp = namespace(grams)
     k = grams.shape[1]
-    row_means = grams.mean(axis=2)
+    row_means = grams @ xp.full(k, 1 / k)
     grand_mean = row_means.mean(axis=1)
     # Centring, less a constant that puts the all-ones direction last, apart from other zeros.
     shifts = row_means - (grand_mean[:, None] - 1 / k) / 2

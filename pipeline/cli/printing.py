@@ -81,7 +81,8 @@ def _print_notes(notes: Sequence[dict[str, Any]]) -> None:
         more = f", and {others} more like it" if others else ""
         heading = f"{job} FAILED" if code == "failed" else job
         line = f"- {heading}{f' ({subject}{more})' if subject else ''}: {alike[0]['message']}"
-        print(textwrap.fill(printable(line), _width(), subsequent_indent="  "), file=sys.stderr)
+        width = _width() if sys.stderr.isatty() else len(line)  # A log keeps a note on one line.
+        print(textwrap.fill(printable(line), width, subsequent_indent="  "), file=sys.stderr)
     if len(kinds) > _MOST_NOTES:
         print(f"- and {len(kinds) - _MOST_NOTES} other kinds: see `notes`.", file=sys.stderr)
 
