@@ -122,8 +122,8 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; the default is all")
     parser.add_argument("--shape", choices=SHAPES, default="manifold")
     parser.add_argument("--rows", type=int, default=10**6, help="for million")
-    parser.add_argument("--limit", default="1GB", help="for larger-than-memory")
-    parser.add_argument("--width", type=int, default=4096, help="for larger-than-memory")
+    parser.add_argument("--limit", default="700MB", help="for larger-than-memory")
+    parser.add_argument("--width", type=int, default=8192, help="for larger-than-memory")
     parser.add_argument(
         "--sizes", type=int, nargs="+", default=[100_000, 200_000, 400_000], help="for growth"
     )

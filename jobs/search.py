@@ -125,7 +125,8 @@ def search_rounds(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
     if earlier is not None and earlier.k >= k and space.n <= 2 * len(earlier.indices):
         added = yield from alone(_added_rows, earlier, space)
 
-    row_bytes = 2 * (space.values.row_bytes * 3 // 2 + 24 * candidates.list_size(k) + 160)
+    width = space.values.shape[1]
+    row_bytes = 2 * (tiles.panel_row_bytes(width) + 24 * candidates.list_size(k) + 160)
     # Each panel adds a partial list for every row, so there are only enough to fill the slots.
     n_panels = min(_PANELS, 2 * layout.slots)
     size = layout.block_rows(max(_SMALLEST_PANEL, -(-space.n // n_panels)), row_bytes)
@@ -237,12 +238,13 @@ def _search_across(context: Context, space: Prepared, a: _Found, b: _Found, k: i
 
 
 def _load_panels(context: Context, space: Prepared, *sides: Rows) -> list[tiles.Panel]:
-    panels, centre = [], None
-    for rows in sides:
-        values, where = context.gather(space.values, rows)
-        centre = tiles.centre_of(values, where) if centre is None else centre
-        scale = tiles.unit_scale(space.magnitude)
-        panels.append(tiles.make_panel(rows, values, where, centre, scale))
+    scale, centre = tiles.unit_scale(space.magnitude), None
+    panels = [tiles.empty_panel(rows, space.values.shape[1]) for rows in sides]
+    for panel in panels:
+        for lines in split(len(panel.rows), context.memory // (8 * space.values.row_bytes)):
+            values, where = context.gather(space.values, panel.rows[lines])
+            centre = tiles.centre_of(values, where) if centre is None else centre
+            tiles.fill_panel(panel, lines.start, values, where, centre, scale)
     return panels
 
 

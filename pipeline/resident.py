@@ -6,6 +6,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,8 +42,11 @@ class OnDisk:
         values = np.empty((len(rows), *self._array.shape[1:]), self._array.dtype)
         buffer, size = values.data.cast("B"), self._array.row_bytes
         descriptor = self._file.fileno()
-        for line, row in enumerate(rows.tolist()):
-            os.preadv(descriptor, [buffer[line * size : (line + 1) * size]], row * size)
+        # One read for each run of consecutive rows.
+        starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+        runs = pairwise([*(starts * size).tolist(), values.nbytes])
+        for (start, stop), row in zip(runs, rows[starts].tolist(), strict=True):
+            os.preadv(descriptor, [buffer[start:stop]], row * size)
         return values
 
 

@@ -141,9 +141,6 @@ class ShardContext:
 
     def gather(self, array: Array, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         budget = self.resources.resident_memory
-        if array.nbytes > budget and rows.size and np.ptp(rows) < 1.5 * rows.size:
-            first = int(rows.min())
-            return self.read(array, slice(first, int(rows.max()) + 1)), rows - first
         held = residents.hold(array, lambda: self._blocks(array, 0, len(array)), budget)
         return _take_once(held.take, rows) if isinstance(held, OnDisk) else (held, rows)
 

@@ -47,38 +47,33 @@ def is_suitable(width: int) -> bool:
     return width <= _WIDEST and _has_instructions()
 
 
-def quantise(
-    values: Floats, where: Ints, centre: Floats, scale: float, floors: Floats
-) -> tuple[Ints, Floats]:
-    """Fill `floors`, and return the interleaved integer rows and their steps, padded alike."""
-    width = values.shape[1]
-    pairs = -(-width // 2)
-    # Far less than the relative gaps between neighbours, yet large enough to keep e^2 / t small.
-    share = max(2 * math.sqrt(width / 12) / _LENGTH, 0.02 / width)
-    groups = aligned((len(floors) // GROUP, pairs, GROUP), np.int32)
-    steps = np.zeros(len(floors), np.float32)
-    groups[len(where) // GROUP :] = 0
-    _quantise(values, where, centre, scale, share, groups, steps, floors)
-    return groups, steps
+def empty_groups(n_padded: int, n_rows: int, width: int) -> Ints:
+    groups = aligned((n_padded // GROUP, -(-width // 2), GROUP), np.int32)
+    groups[n_rows // GROUP :] = 0
+    return groups
 
 
 @vector_kernel
-def _quantise(
+def quantise(
     values: Floats,
     where: Ints,
     centre: Floats,
     scale: float,
-    share: float,
+    first: int,
     groups: Ints,
     steps: Floats,
     floors: Floats,
 ) -> None:
+    """Round the rows `values[where]`, into lines `first` onwards of the last three arrays."""
     width = values.shape[1]
+    # Far less than the relative gaps between neighbours, yet large enough to keep e^2 / t small.
+    share = max(2 * math.sqrt(width / 12) / _LENGTH, 0.02 / width)
     centred, integers = np.empty(width), np.zeros(2 * groups.shape[1], np.int16)
     paired = integers.view(np.int32)
-    for i in range(len(where)):
+    for i in range(first, first + len(where)):
+        row = where[i - first]
         for j in range(width):
-            centred[j] = (values[where[i], j] - centre[j]) * scale
+            centred[j] = (values[row, j] - centre[j]) * scale
         squares = fourths = 0.0
         for j in range(width):
             squares += centred[j] ** 2

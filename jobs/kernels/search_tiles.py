@@ -41,15 +41,29 @@ def centre_of(values: Floats, where: Ints) -> Floats:
     return centre
 
 
-def make_panel(rows: Ints, values: Floats, where: Ints, centre: Floats, scale: float) -> Panel:
-    """The rows `values[where]`, whose numbers in their space are `rows`."""
+def panel_row_bytes(width: int) -> int:
+    return width * (2 if integer_products.is_suitable(width) else 4)
+
+
+def empty_panel(rows: Ints, width: int) -> Panel:
+    """A panel for the rows with these numbers in their space."""
     floors = np.full(-(-len(rows) // SMALL_TILE) * SMALL_TILE, np.inf, np.float32)
-    if integer_products.is_suitable(values.shape[1]):
-        integers, steps = integer_products.quantise(values, where, centre, scale, floors)
-        return Panel(rows.astype(np.int32), integers, floors, steps)
-    centred = np.zeros((len(floors), values.shape[1]), np.float32)
-    floors[: len(rows)] = centre_rows(values, where, centre, scale, centred)
-    return Panel(rows.astype(np.int32), centred, floors)
+    if integer_products.is_suitable(width):
+        groups = integer_products.empty_groups(len(floors), len(rows), width)
+        return Panel(rows.astype(np.int32), groups, floors, np.zeros_like(floors))
+    return Panel(rows.astype(np.int32), np.zeros((len(floors), width), np.float32), floors)
+
+
+def fill_panel(
+    panel: Panel, first: int, values: Floats, where: Ints, centre: Floats, scale: float
+) -> None:
+    """Put the rows `values[where]` in the panel, from line `first` on."""
+    if panel.steps is None:
+        floors = centre_rows(values, where, centre, scale, panel.values[first:])
+        panel.floors[first : first + len(where)] = floors
+    else:
+        filled = panel.values, panel.steps, panel.floors
+        integer_products.quantise(values, where, centre, scale, first, *filled)
 
 
 def centre_rows(values: Floats, where: Ints, centre: Floats, scale: float, out: Floats) -> Floats:

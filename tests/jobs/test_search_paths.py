@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 import embedgeom
 from embedgeom.jobs import search
 from embedgeom.jobs.kernels import integer_products, search_candidates, search_tiles
+from embedgeom.worker import Resources
 
 
 def brute_force(x, k):
@@ -30,7 +31,9 @@ def test_no_score_exceeds_its_squared_distance(products, width):
     x[:20, 0] += 3
     x[20:40] = x[:20] + 1e-7 * rng.normal(size=(20, width))
     rows, scale = np.arange(150), search_tiles.unit_scale(np.abs(x).max())
-    panel = search_tiles.make_panel(rows, x, rows, x.mean(axis=0), scale)
+    panel = search_tiles.empty_panel(rows, width)
+    for first in (0, 75):
+        search_tiles.fill_panel(panel, first, x, rows[first:][:75], x.mean(axis=0), scale)
     lists = search_candidates.empty_candidates(150, 149)
     search_candidates.scan(panel, panel, lists, lists)
 
@@ -64,3 +67,15 @@ def test_a_space_that_is_half_copies_has_the_dimension_of_its_originals():
     x = np.random.default_rng(0).normal(size=(400, 6))
     doubled = np.repeat(x, 2, axis=0)
     assert embedgeom.dimension(doubled).id_mle == pytest.approx(embedgeom.dimension(x).id_mle)
+
+
+@pytest.mark.filterwarnings("ignore::embedgeom.MeasureWarning")
+def test_a_space_too_large_to_keep_in_memory_gives_the_same_results(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(900, 12))
+    x[800:] = x[:100]
+    expected = embedgeom.curvature(x, m=3).points
+    monkeypatch.setattr(Resources, "resident_memory", 1000)
+    monkeypatch.setattr(Resources, "shard_memory", 400_000)
+    assert (embedgeom.knn(x, 20)[1] == brute_force(x, 20)).all()
+    found = embedgeom.curvature(x, m=3).points
+    np.testing.assert_allclose(found.mean_curvature, expected.mean_curvature, rtol=1e-6)
