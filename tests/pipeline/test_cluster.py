@@ -27,7 +27,9 @@ def spaces(n, count):
 
 
 def blas_threads():
-    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+    # faiss brings a BLAS whose count belongs to each thread, and every call to it sets that.
+    pools = [each for each in threadpool_info() if "faiss" not in each["filepath"]]
+    return {each["num_threads"] for each in pools if each["user_api"] == "blas"}
 
 
 def choice(hardware):
