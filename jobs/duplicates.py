@@ -13,7 +13,6 @@ from embedgeom.jobs.search import Neighbors
 from embedgeom.jobs.search_fallback import search_again
 from embedgeom.jobs.spaces import Prepared, Space
 from embedgeom.jobs.steps import (
-    ALL,
     Context,
     Layout,
     NotApplicable,
@@ -129,10 +128,11 @@ def _close_pairs(
     """The listed pairs of duplicates, and the rows that may have more than they list."""
     distances, indices = near.read(context, rows, near.k)
     is_close = (distances < threshold) | (distances == 0)
-    is_close[~context.read(is_original, rows), 1:] = False
+    originals = context.read(is_original, rows)
+    is_close[~originals, 1:] = False
     lines, places = np.nonzero(is_close)
     links = np.column_stack([lines + rows.start, indices[lines, places]])
-    crowded = np.flatnonzero(is_close[:, -1] & context.read(is_original, rows)) + rows.start
+    crowded = np.flatnonzero(is_close[:, -1] & originals) + rows.start
     return context.write(links), context.write(crowded)
 
 
@@ -178,11 +178,6 @@ def _read(context: Context, array: Array) -> NDArray[Any]:
     return context.read(array)
 
 
-def _first_rows(context: Context, firsts: Array) -> NDArray[np.bool_]:
-    is_first: NDArray[np.bool_] = context.read(firsts, ALL) == np.arange(len(firsts))
-    return is_first
-
-
 def _renumber(context: Context, firsts: Array) -> tuple[Array, Array]:
     rows, numbers = np.unique(context.read(firsts), return_inverse=True)
     return context.write(rows), context.write(numbers)
@@ -191,7 +186,7 @@ def _renumber(context: Context, firsts: Array) -> tuple[Array, Array]:
 def _distinct_lists(
     context: Context, space: Prepared, near: Neighbors, firsts: Array, rows: slice, k: int
 ) -> Neighbors:
-    is_first = _first_rows(context, firsts)
+    is_first = context.read(firsts) == np.arange(len(firsts))
     distances, indices = _among(context, space, near, is_first, rows, k)
     numbers = np.cumsum(is_first, dtype=np.int32) - 1
     return search.write_lists(context, Lists(distances, numbers[indices]))
