@@ -212,7 +212,8 @@ class _Pass:
             return
         node = running.node
         context = ShardContext(self.store, self.workers.resources, node.step.key)
-        record = f"{node.shard_folder}/{shard.key}" if _has_rounds(node) else None
+        is_resumable = self.store.is_lasting and _has_rounds(node)
+        record = f"{node.shard_folder}/{shard.key}" if is_resumable else None
         future = self.workers.executor.submit(run_shard, shard, context, record)
         self.in_flight[future] = running, position
         future.add_done_callback(self.finished.put)

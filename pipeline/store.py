@@ -20,13 +20,15 @@ import posixpath
 import uuid
 import zlib
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from numpy.typing import NDArray
 
-from embedgeom.ingest.paths import is_partial, locate, refuse_file, shown, write_whole
+from embedgeom.ingest import chunks
+from embedgeom.ingest.paths import is_local, is_partial, locate, refuse_file, shown, write_whole
 from embedgeom.outages import using_storage
 from embedgeom.schemas import records
 from embedgeom.schemas.errors import InputError
@@ -35,9 +37,13 @@ from embedgeom.schemas.versions import STORE_FORMAT, refuse_newer
 
 RECORD = ".json.gz"
 _CHUNK_BYTES = 2**22
+_UPLOADS = 4
 
 
 class Store(Protocol):
+    is_lasting: ClassVar[bool]
+    """Whether a later run can resume from it."""
+
     def load(self, name: str) -> Any:
         """A record, or None."""
 
@@ -73,6 +79,7 @@ def step_folder(key: str) -> str:
 class ZarrStore:
     """A store in a folder or under an fsspec URL."""
 
+    is_lasting: ClassVar[bool] = True
     url: str
 
     def check(self) -> bool:
@@ -151,32 +158,22 @@ class ZarrStore:
         return path
 
     def put_array(self, path: str, values: NDArray[Any]) -> None:
-        import zarr
-        from zarr.codecs import Crc32cCodec
+        url, size = f"{self.url}/{path}", -(-len(values) // -(-values.nbytes // _CHUNK_BYTES))
 
-        from embedgeom.ingest.strict_zarr import store_at
+        def write(start: int) -> None:
+            chunks.write_chunk(url, start // size, values[start : start + size], size)
 
-        chunks = -(-values.nbytes // _CHUNK_BYTES)
-        with using_storage(self.url):
-            array = zarr.create_array(
-                store_at(f"{self.url}/{path}"),
-                shape=values.shape,
-                dtype=values.dtype,
-                chunks=(-(-len(values) // chunks), *values.shape[1:]),
-                compressors=[Crc32cCodec()],
-                config={"write_empty_chunks": True},
-            )
-            array[...] = values
+        # One upload at a time would leave an object store's bandwidth unused.
+        with using_storage(self.url), ThreadPoolExecutor(_UPLOADS) as pool:
+            list((map if is_local(url) else pool.map)(write, range(0, len(values), size)))
+            chunks.write_metadata(url, values.shape, values.dtype, size)
 
     def read_array(self, path: str, rows: slice) -> NDArray[Any]:
-        from embedgeom.ingest.strict_zarr import open_strict
-
         with using_storage(self.url):
             try:
-                values: Any = open_strict(f"{self.url}/{path}")[rows]
+                return chunks.read_rows(f"{self.url}/{path}", rows)
             except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
                 raise Damaged(path) from error
-        return values  # type: ignore[no-any-return]
 
     def _records(self, folder: str) -> list[str]:
         return [name for name in self.names(folder) if name.endswith(RECORD)]
@@ -195,6 +192,7 @@ def _unpacked(content: bytes | Exception) -> bytes | None:
 class MemoryStore:
     """A store for one call in this process."""
 
+    is_lasting: ClassVar[bool] = False
     _held: dict[str, Any] = field(default_factory=dict)
 
     def load(self, name: str) -> Any:

@@ -1,8 +1,4 @@
-"""Streaming rows into an uncompressed Zarr v3 array whose chunks are the blocks that get hashed.
-
-A chunk is its values followed by their crc32c. Writing that directly saves the copies that
-Zarr's codec pipeline makes, and lets the array's shape be committed after its chunks.
-"""
+"""Streaming rows into an array whose chunks are the blocks that get hashed."""
 
 import os
 from collections import deque
@@ -10,14 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import google_crc32c
 import numpy as np
-import zarr
 from numpy.typing import NDArray
-from zarr.codecs import Crc32cCodec
 
 from embedgeom.ingest import source
-from embedgeom.ingest.paths import locate, write_whole
+from embedgeom.ingest.chunks import chunk_path, write_chunk, write_metadata
+from embedgeom.ingest.paths import locate
 
 _WRITERS = min(4, os.cpu_count() or 1)
 
@@ -47,24 +41,14 @@ def write_chunks(url: str, blocks: Iterable[NDArray[Any]], first: int = 0) -> li
 def commit_array(
     url: str, shape: tuple[int, int], dtype: np.dtype[Any], attributes: Mapping[str, Any]
 ) -> None:
-    """Make the chunks visible, with one atomic write. Under one block, there is one short chunk."""
-    files: dict[str, Any] = {}
-    zarr.create_array(
-        files,
-        shape=shape,
-        dtype=dtype,
-        chunks=(min(shape[0], block_rows(shape[1])), shape[1]),
-        compressors=Crc32cCodec(),
-        attributes=dict(attributes),
-        zarr_format=3,
-    )
-    write_whole(f"{url}/zarr.json", files["zarr.json"].to_bytes())
+    """Make the chunks visible. Under one block, there is one short chunk."""
+    write_metadata(url, shape, dtype, min(shape[0], block_rows(shape[1])), attributes)
 
 
 def are_unchanged(url: str, chunks: Sequence[Chunk]) -> bool:
     """Whether each chunk still ends in its checksum, and none was touched after the commit."""
     filesystem, path = locate(url)
-    paths = [_chunk_path(path, index) for index in range(len(chunks))]
+    paths = [chunk_path(path, index) for index in range(len(chunks))]
     modified = {
         name: info.get("mtime") or info.get("LastModified") or info.get("created") or 0
         for name, info in filesystem.find(path, detail=True).items()
@@ -76,16 +60,8 @@ def are_unchanged(url: str, chunks: Sequence[Chunk]) -> bool:
     return bool(tails == [bytes.fromhex(chunk.checksum) for chunk in chunks])
 
 
-def _chunk_path(url: str, index: int) -> str:
-    return f"{url}/c/{index}/0"
-
-
 def _write_chunk(url: str, index: int, block: NDArray[Any]) -> Chunk:
-    padding = block_rows(block.shape[1]) - len(block) if index else 0
-    padded = np.pad(block, ((0, padding), (0, 0))) if padding else block
-    values = padded.astype(block.dtype.newbyteorder("<"), copy=False).reshape(-1).view(np.uint8)
-    checksum = google_crc32c.value(values).to_bytes(4, "little")
-    write_whole(_chunk_path(url, index), values.data, checksum)
+    checksum = write_chunk(url, index, block, block_rows(block.shape[1]) if index else len(block))
     return Chunk(len(block), source.hash_block(block), checksum.hex())
 
 

@@ -36,14 +36,10 @@ class _StrictStore(WrapperStore[Store]):
 
 
 def read_only_store(url: Location) -> Store:
-    return store_at(os.fspath(url), read_only=True)
-
-
-def store_at(url: str, *, read_only: bool = False) -> Store:
     filesystem, path = locate(url)
-    if is_local(url):
-        return LocalStore(path, read_only=read_only)
-    return FsspecStore(_for_zarr(filesystem), read_only, path)
+    if is_local(os.fspath(url)):
+        return LocalStore(path, read_only=True)
+    return FsspecStore(_for_zarr(filesystem), True, path)
 
 
 @cache
