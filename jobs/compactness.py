@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from embedgeom.jobs import units
 from embedgeom.jobs.job import Job, Outcome
 from embedgeom.jobs.kernels.compactness import mean_cosine_distance, summed_cosine_distance
-from embedgeom.jobs.kernels.search_tiles import unit_scale
 from embedgeom.jobs.spaces import Prepared, Space
 from embedgeom.jobs.steps import Context, Layout, NotApplicable, Rounds, Shard, Step, step
 from embedgeom.schemas.tables import measure
@@ -27,9 +26,9 @@ def _measure(
     layout: Layout, space: Prepared, centroids: Prepared, codes: NDArray[Any]
 ) -> Rounds[Outcome]:
     row_bytes = centroids.values.row_bytes
-    blocks = units.moving_blocks(layout, space.n, row_bytes)
+    blocks = layout.blocks_of(space.values, 4 * row_bytes)
     within = yield [Shard(_within, space, centroids, rows, codes[rows]) for rows in blocks]
-    blocks = units.moving_blocks(layout, centroids.n, row_bytes)
+    blocks = layout.blocks_of(centroids.values, row_bytes)
     totals, squares = zip(*(yield [Shard(_add, centroids, rows) for rows in blocks]), strict=True)
     intra = sum(within) / np.count_nonzero(codes >= 0)
     inter = mean_cosine_distance(np.sum(totals, axis=0), sum(squares), centroids.n)
@@ -39,12 +38,9 @@ def _measure(
 def _within(
     context: Context, space: Prepared, centroids: Prepared, rows: slice, codes: NDArray[Any]
 ) -> float:
-    xp, labelled = context.xp, np.flatnonzero(codes >= 0)
-    values, where = context.gather_to_device(centroids.values, codes[labelled])
-    members = context.to_device(space.values, rows)[xp.asarray(labelled)]
-    members = members.astype(np.float64, copy=False)
-    members *= unit_scale(space.magnitude)
-    return summed_cosine_distance(members, values[where])
+    values, where = context.gather_to_device(centroids.values, np.maximum(codes, 0))
+    where = context.xp.where(context.xp.asarray(codes >= 0), where, -1)
+    return summed_cosine_distance(context.to_device(space.values, rows), values, where)
 
 
 def _add(context: Context, centroids: Prepared, rows: slice) -> tuple[NDArray[Any], float]:

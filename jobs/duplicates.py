@@ -9,7 +9,7 @@ from embedgeom.jobs import search, units
 from embedgeom.jobs.kernels import duplicates as kernels
 from embedgeom.jobs.kernels.search_exact import Lists, empty_lists, keep_allowed
 from embedgeom.jobs.kernels.search_tiles import unit_scale
-from embedgeom.jobs.search import Neighbors
+from embedgeom.jobs.neighbor_lists import Neighbors, join_lists, write_lists
 from embedgeom.jobs.search_fallback import search_again
 from embedgeom.jobs.spaces import Prepared, Space
 from embedgeom.jobs.steps import (
@@ -143,11 +143,11 @@ def _connect(
     kernels.join(firsts, context.read(links))
     # A pair that neither row lists has a full list at both ends.
     if len(rows := context.read(crowded)) > 1:
-        values, where = context.gather(space.values, rows)
+        values = context.take(space.values, rows)
         if space.kind == "distance":
-            unlisted = np.argwhere(values[np.ix_(where, rows)] < threshold)
+            unlisted = np.argwhere(values[:, rows] < threshold)
         else:
-            unlisted = kernels.close_links(values[where], threshold, unit_scale(space.magnitude))
+            unlisted = kernels.close_links(values, threshold, unit_scale(space.magnitude))
         kernels.join(firsts, rows[unlisted])
     n_groups = int(np.count_nonzero(firsts == np.arange(space.n)))
     return Groups(threshold, n_groups, context.write(firsts))
@@ -171,7 +171,7 @@ def _keep_distinct(
         *(Shard(_distinct_lists, space, near, grouped.firsts, rows, k) for rows in blocks),
         Shard(_renumber, grouped.firsts),
     ]
-    return Distinct(grouped.n_groups, search.join_lists(lists), rows, numbers)
+    return Distinct(grouped.n_groups, join_lists(lists), rows, numbers)
 
 
 def _read(context: Context, array: Array) -> NDArray[Any]:
@@ -189,7 +189,7 @@ def _distinct_lists(
     is_first = context.read(firsts) == np.arange(len(firsts))
     distances, indices = _among(context, space, near, is_first, rows, k)
     numbers = np.cumsum(is_first, dtype=np.int32) - 1
-    return search.write_lists(context, Lists(distances, numbers[indices]))
+    return write_lists(context, Lists(distances, numbers[indices]))
 
 
 def _among(

@@ -1,15 +1,26 @@
 """Centred second moments of a pair's units, which CKA, Procrustes and matching share."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from embedgeom.jobs.kernels import moments as kernels
 from embedgeom.jobs.kernels.arrays import to_host
-from embedgeom.jobs.kernels.moments import thin
 from embedgeom.jobs.kernels.search_tiles import unit_scale
 from embedgeom.jobs.spaces import Prepared, Space, once_a_space
-from embedgeom.jobs.steps import Context, Layout, NotApplicable, Rounds, Shard, Step, alone, step
+from embedgeom.jobs.steps import (
+    Context,
+    Layout,
+    NotApplicable,
+    Rounds,
+    Shard,
+    Step,
+    alone,
+    split,
+    step,
+)
 from embedgeom.schemas.records import Array, Record
 
 # Enough shards to share out, and few enough that their width x width sums stay small.
@@ -17,7 +28,7 @@ _MOST_SHARDS = 64
 
 
 class Frame(Record):
-    """A space's rows as `(values - mean) * scale`: centred, near 1, and no wider than tall."""
+    """A space's rows as `(values - mean) * scale`: centred, and near 1."""
 
     values: Array
     mean: Array
@@ -38,7 +49,14 @@ class Frame(Record):
         else:
             stored, where = context.gather_to_device(self.values, rows)
             values = stored[where]
-        return (values - context.to_device(self.mean)) * self.scale
+        return kernels.centred(values, context.to_device(self.mean), self.scale)[0]
+
+    def tiles(self, context: Context, rows: slice, size: int) -> Iterator[tuple[Any, Any]]:
+        """The same a few rows at a time, with their squared lengths."""
+        values, mean = context.to_device(self.values, rows), context.to_device(self.mean)
+        return (
+            kernels.centred(values[tile], mean, self.scale) for tile in split(len(values), size)
+        )
 
 
 class Moments(Record):
@@ -52,11 +70,24 @@ class Moments(Record):
     trace_b: float
 
 
+def is_wide(space: Space) -> bool:
+    return (space.width or 0) > space.n
+
+
 @once_a_space
 def frame(space: Space) -> Step:
+    """The step whose result is a `Frame` that is no wider than tall."""
+    if not is_wide(space):
+        return _frame(space.rows)
+    size = 24 * space.n * (space.width or 0)
+    return _narrow(_frame(space.rows)).costing(memory=size, flops=size * space.n)
+
+
+@once_a_space
+def gram(space: Space) -> Step:
+    """The step whose result is the n x n `Array` of the centred rows' inner products."""
     n, width = space.n, space.width or 0
-    wide = 8 * n * width * 3 * (width > n)
-    return _frame(space.rows).costing(memory=wide, flops=wide * n)
+    return _gram(_frame(space.rows)).costing(memory=8 * n * (n + 2 * width), flops=n * n * width)
 
 
 def between(a: Space, b: Space) -> Step:
@@ -65,60 +96,82 @@ def between(a: Space, b: Space) -> Step:
     return _sum_moments(frame(a), frame(b)).costing(memory=32 * size, flops=2 * a.n * size)
 
 
-def _spread(layout: Layout, n: int, row_bytes: int) -> list[list[slice]]:
-    """Blocks that fit in memory, in runs that each make one shard."""
-    blocks = layout.blocks(n, 4096, row_bytes)
-    size = -(-len(blocks) // _MOST_SHARDS)
-    return [blocks[start : start + size] for start in range(0, len(blocks), size)]
+def _runs(blocks: list[slice]) -> list[list[slice]]:
+    """Consecutive blocks that each make one shard."""
+    return [blocks[run] for run in split(len(blocks), -(-len(blocks) // _MOST_SHARDS))]
 
 
 @step("moments", version=1)
 def _frame(layout: Layout, space: Prepared) -> Rounds[Frame]:
-    runs = _spread(layout, space.n, 4 * space.values.row_bytes)
-    sums = yield [Shard(_sum_offsets, space.values, run) for run in runs]
-    return (yield from alone(_centre, space, sums))
+    runs = _runs(layout.blocks_of(space.values, 2 * space.values.row_bytes))
+    origin = yield from alone(_first_row, space.values)
+    sums = yield [Shard(_sum_offsets, space.values, origin, run) for run in runs]
+    return (yield from alone(_centre, space, origin, sums))
 
 
-def _sum_offsets(context: Context, values: Array, blocks: list[slice]) -> tuple[Any, float]:
+def _first_row(context: Context, values: Array) -> NDArray[Any]:
+    return np.array(context.read(values, slice(0, 1))[0], np.float64)
+
+
+def _sum_offsets(
+    context: Context, values: Array, origin: NDArray[Any], blocks: list[slice]
+) -> tuple[Any, float]:
     """The sum and the largest size of the rows' offsets from the first, which round less."""
-    origin = context.read(values, slice(0, 1))[0].astype(np.float64)
-    total, largest = np.zeros_like(origin), 0.0
+    totals, sizes = np.zeros((2, len(origin)))
     for rows in blocks:
-        offsets = context.read(values, rows) - origin
-        total += offsets.sum(axis=0)
-        largest = max(largest, offsets.max(), -offsets.min())
-    return total, float(largest)
+        kernels.sum_offsets(context.read(values, rows), origin, totals, sizes)
+    return totals, float(sizes.max())
 
 
-def _centre(context: Context, space: Prepared, sums: list[tuple[Any, float]]) -> Frame:
+def _centre(
+    context: Context, space: Prepared, origin: NDArray[Any], sums: list[tuple[Any, float]]
+) -> Frame:
     totals, sizes = zip(*sums, strict=True)
     if max(sizes) <= 1e-14 * space.magnitude:
         raise NotApplicable("no_spread", "All the units of one space are the same point.")
-    mean = context.read(space.values, slice(0, 1))[0] + np.sum(totals, axis=0) / space.n
-    centred = Frame(space.values, context.write(mean), unit_scale(max(sizes)))
-    if centred.width <= centred.n:
-        return centred
+    mean = origin + np.sum(totals, axis=0) / space.n
+    return Frame(space.values, context.write(mean), unit_scale(max(sizes)))
+
+
+@step("moments", version=1)
+def _narrow(context: Context, wide: Frame) -> Frame:
     context.use_idle_cores()
-    narrow = thin(centred.read(context, slice(0, space.n)))
-    return Frame(context.write(narrow), context.write(np.zeros(space.n)), 1.0)
+    narrow = kernels.thin(wide.read(context, slice(0, wide.n)))
+    return Frame(context.write(narrow), context.write(np.zeros(wide.n)), 1.0)
+
+
+@step("moments", version=1)
+def _gram(context: Context, frame: Frame) -> Array:
+    rows = frame.read(context, slice(0, frame.n))
+    context.use_idle_cores()
+    return context.write(rows @ rows.T)
 
 
 @step("moments", version=1)
 def _sum_moments(layout: Layout, a: Frame, b: Frame) -> Rounds[Moments]:
-    runs = _spread(layout, a.n, 32 * (a.width + b.width))
+    wider, row_bytes = a if a.width > b.width else b, 24 * (a.width + b.width)
+    blocks = layout.blocks_of(wider.values, row_bytes)
+    # The stored parts of a wide space have too few rows to repay a width x width sum each.
+    runs = _runs(blocks if wider.width <= 512 else layout.blocks(a.n, 4096, row_bytes))
     parts: list[Moments] = yield [Shard(_sum_blocks, a, b, run) for run in runs]
     return parts[0] if len(parts) == 1 else (yield from alone(_add_parts, parts))
 
 
 def _sum_blocks(context: Context, a: Frame, b: Frame, blocks: list[slice]) -> Moments:
-    xp = context.xp
-    cross, sums = xp.zeros((a.width, b.width)), np.zeros(3)
+    cross, sums = context.xp.zeros((a.width, b.width)), np.zeros(3)
+    width = max(a.width, b.width)
+    # A core is fastest on a tile that stays in its cache, unless that makes the product too flat.
+    size = a.n if context.device == "gpu" else max(2**17 // width, 4 * width)
     for rows in blocks:
-        x = a.read(context, rows)
-        y = x if a.values is b.values else b.read(context, rows)
-        cross += x.T @ y
-        squares_x, squares_y = xp.einsum("ij,ij->i", x, x), xp.einsum("ij,ij->i", y, y)
-        sums += [float(squares_x @ squares_y), float(squares_x.sum()), float(squares_y.sum())]
+        tiles_a = a.tiles(context, rows, size)
+        both = (
+            ((tile, tile) for tile in tiles_a)
+            if a.values is b.values
+            else zip(tiles_a, b.tiles(context, rows, size), strict=True)
+        )
+        for (x, squares_x), (y, squares_y) in both:
+            cross += x.T @ y
+            sums += [float(squares_x @ squares_y), float(squares_x.sum()), float(squares_y.sum())]
     return _moments(context, to_host(cross), sums)
 
 

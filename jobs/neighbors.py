@@ -49,8 +49,8 @@ def _count_hits(
 ) -> int:
     """Listed neighbours that are as near as the true k-th, so that a tie counts either way."""
     farthest = search.search_rows(context, space, rows, k).distances[:, -1:]
-    distances, where = context.gather(near.distances, rows)
-    return int(np.count_nonzero(distances[where, :k] <= farthest * (1 + 1e-12)))
+    listed = context.take(near.distances, rows)[:, :k]
+    return int(np.count_nonzero(listed <= farthest * (1 + 1e-12)))
 
 
 JOB = Job(

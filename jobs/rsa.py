@@ -84,8 +84,7 @@ def _direct(layout: Layout, space: Prepared, scoring: Scoring) -> Rounds[Array]:
 
 def _direct_rows(context: Context, space: Prepared, scoring: Scoring, block: slice) -> Array:
     def rows_of(units: Ints) -> Floats:
-        values, where = context.gather(space.values, units)
-        return np.asarray(values[where], np.float64) / (space.magnitude or 1)
+        return np.asarray(context.take(space.values, units), np.float64) / (space.magnitude or 1)
 
     _, sources, columns = scoring.sample()
     if space.kind == "distance":

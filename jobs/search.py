@@ -5,29 +5,28 @@ every row a bound. Round two searches each pair of panels once, for both sides. 
 each row's lists, ranks them by exact distance, and searches again for any row where rounding could
 have hidden a neighbour.
 
-When a space has only gained rows, its earlier result stands in for all pairs of old rows.
-
 On GPUs, and for approximate candidates, there is one round: each shard takes a block of rows.
 """
 
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from embedgeom.jobs import search_approximate, search_device
+from embedgeom.jobs import search_approximate, search_device, search_growth
 from embedgeom.jobs.job import Settings
 from embedgeom.jobs.kernels import search_candidates as candidates
 from embedgeom.jobs.kernels import search_cuda as cuda
 from embedgeom.jobs.kernels import search_exact as exact
 from embedgeom.jobs.kernels import search_tiles as tiles
-from embedgeom.jobs.kernels.rows import find_in_order
 from embedgeom.jobs.kernels.search_exact import Lists
+from embedgeom.jobs.neighbor_lists import Neighbors as Neighbors
+from embedgeom.jobs.neighbor_lists import join_lists, write_lists
 from embedgeom.jobs.search_fallback import search_again, search_clumps
 from embedgeom.jobs.spaces import Prepared, Space
-from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, alone, split, step
+from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, overlap, split, step
 from embedgeom.schemas.records import Array, Record
 
 Rows = NDArray[np.int32]
@@ -43,31 +42,6 @@ class NeighborsSettings(Settings):
     """`approximate` is for very large spaces. It may miss neighbours: see `neighbors_recall`."""
     probes: int = Field(32, ge=1)
     """For `approximate`: the index's cells to look in. More find more, and take longer."""
-
-
-class Neighbors(Record):
-    """Each row's nearest other rows, nearest first. There may be more columns than were asked."""
-
-    distances: Array
-    indices: Array
-    fingerprints: Array | None = None
-
-    @property
-    def k(self) -> int:
-        return self.indices.shape[1]
-
-    def read(self, context: Context, rows: slice, k: int) -> Lists:
-        distances, indices = context.read(self.distances, rows), context.read(self.indices, rows)
-        return Lists(np.ascontiguousarray(distances[:, :k]), np.ascontiguousarray(indices[:, :k]))
-
-
-def write_lists(context: Context, lists: Lists) -> Neighbors:
-    return Neighbors(context.write(lists.distances), context.write(lists.indices))
-
-
-def join_lists(blocks: list[Neighbors], fingerprints: Array | None = None) -> Neighbors:
-    distances = Array.concatenate(block.distances for block in blocks)
-    return Neighbors(distances, Array.concatenate(block.indices for block in blocks), fingerprints)
 
 
 def nearest(space: Space, k: int) -> Step:
@@ -89,20 +63,14 @@ def is_approximate(space: Space) -> bool:
 
 
 class _Found(Record):
-    """What is known about some rows' neighbours: packed candidates, or an earlier result."""
+    """Packed candidates for consecutive rows."""
 
-    rows: Rows
-    lists: Array | Neighbors
-    first: int = 0
-    """The row of `lists` that describes `rows[0]`."""
-
-    def within(self, block: slice) -> "_Found":
-        start, stop = np.searchsorted(self.rows, [block.start, block.stop])
-        return _Found(self.rows[start:stop], self.lists, self.first + int(start))
+    first: int
+    lists: Array
 
     @property
-    def lines(self) -> slice:
-        return slice(self.first, self.first + len(self.rows))
+    def rows(self) -> slice:
+        return slice(self.first, self.first + len(self.lists))
 
 
 @step("neighbors", version=1, capacity="k", incremental=True)
@@ -120,36 +88,25 @@ def search_rounds(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
             (yield [Shard(_exact_block, space, rows, k) for rows in blocks]), space.fingerprints
         )
 
-    earlier: Neighbors | None = layout.earlier
-    added = None
-    if earlier is not None and earlier.k >= k and space.n <= 2 * len(earlier.indices):
-        added = yield from alone(_added_rows, earlier, space)
+    if growth := (yield from search_growth.find_growth(layout, space, k)):
+        return (yield from search_growth.grow(layout, space, growth, k))
 
     width = space.values.shape[1]
     row_bytes = 2 * (tiles.panel_row_bytes(width) + 24 * candidates.list_size(k) + 160)
     # Each panel adds a partial list for every row, so there are only enough to fill the slots.
     n_panels = min(_PANELS, 2 * layout.slots)
     size = layout.block_rows(max(_SMALLEST_PANEL, -(-space.n // n_panels)), row_bytes)
-    fresh = np.arange(space.n, dtype=np.int32)
-    old: list[_Found] = []
-    if earlier is not None and added is not None:
-        kept, fresh = np.delete(fresh, added), added
-        old = [_Found(kept[part], earlier, part.start) for part in split(len(kept), size)]
-    panels = [fresh[part] for part in split(len(fresh), size) if len(fresh)]
-
-    own = yield [Shard(_search_within, space, rows, k) for rows in panels]
-    new = [_Found(rows, lists) for rows, lists in zip(panels, own, strict=True)]
-    pairs = [*combinations(new, 2), *((a, b) for a in new for b in old)]
-    across = yield [Shard(_search_across, space, a, b, k) for a, b in pairs]
-    found = old + new
-    for sides, results in zip(pairs, across, strict=True):
-        found += [_Found(side.rows, lists) for side, lists in zip(sides, results, strict=True)]
+    found: list[_Found] = yield [
+        Shard(_search_within, space, rows, k) for rows in split(space.n, size)
+    ]
+    across = yield [Shard(_search_across, space, a, b, k) for a, b in combinations(found, 2)]
+    found = [*found, *chain.from_iterable(across)]
 
     merges = []
     block_rows = max(min(4096, space.n // layout.slots + 1), space.n // 256, 512)
     for block in layout.blocks(space.n, block_rows, 64 * candidates.list_size(k)):
-        parts = [part for part in (each.within(block) for each in found) if len(part.rows)]
-        merges.append(Shard(_merge, space, block, parts, added, k))
+        parts = [each for each in found if overlap(each.rows, block)]
+        merges.append(Shard(_merge, space, block, parts, k))
     return join_lists((yield merges), space.fingerprints)
 
 
@@ -172,13 +129,17 @@ def _row_blocks(layout: Layout, space: Prepared, k: int) -> list[slice]:
     return layout.blocks(space.n, rows, 32 * _generous(k) + 4 * space.values.row_bytes)
 
 
+def _numbers(block: slice) -> Rows:
+    return np.arange(block.start, block.stop, dtype=np.int32)
+
+
 def _generous(k: int) -> int:
     """Enough candidates that the k nearest are among them, when their order is only rough."""
     return k + k // 2 + 8
 
 
 def _exact_block(context: Context, space: Prepared, block: slice, k: int) -> Neighbors:
-    rows = np.arange(block.start, block.stop, dtype=np.int32)
+    rows = _numbers(block)
     return write_lists(context, search_rows(context, space, rows, k))
 
 
@@ -200,7 +161,7 @@ def search_rows(context: Context, space: Prepared, rows: Rows, k: int) -> Lists:
 def _approximate_block(
     context: Context, space: Prepared, block: slice, k: int, probes: int, seed: int
 ) -> Neighbors:
-    rows = np.arange(block.start, block.stop, dtype=np.int32)
+    rows = _numbers(block)
     listed = search_approximate.candidates(context, space, block, _generous(k), probes, seed)
     lists = exact.empty_lists(len(rows), k)
     if (is_short := _rerank(context, space, rows, listed, np.inf, lists)).any():
@@ -209,37 +170,28 @@ def _approximate_block(
     return write_lists(context, lists)
 
 
-def _added_rows(context: Context, earlier: Neighbors, space: Prepared) -> Rows | None:
-    """The rows that are new, if all the earlier ones are still there in the same order."""
-    if earlier.fingerprints is None or space.fingerprints is None:
-        return None
-    old = find_in_order(context.read(earlier.fingerprints), context.read(space.fingerprints))
-    if len(old) < len(earlier.fingerprints):
-        return None
-    return np.delete(np.arange(space.n, dtype=np.int32), old)
-
-
-def _search_within(context: Context, space: Prepared, rows: Rows, k: int) -> Array:
+def _search_within(context: Context, space: Prepared, rows: slice, k: int) -> _Found:
     context.use_idle_cores()
     (panel,) = _load_panels(context, space, rows)
-    lists = candidates.empty_candidates(len(rows), k)
+    lists = candidates.empty_candidates(len(panel.rows), k)
     candidates.scan(panel, panel, lists, lists)
-    return context.write(candidates.pack(lists))
+    return _Found(rows.start, context.write(candidates.pack(lists)))
 
 
-def _search_across(context: Context, space: Prepared, a: _Found, b: _Found, k: int) -> list[Array]:
+def _search_across(context: Context, space: Prepared, a: _Found, b: _Found, k: int) -> list[_Found]:
     for_a, for_b = (
-        candidates.empty_candidates(len(side.rows), k, _bounds(context, space, side, k))
+        candidates.empty_candidates(len(side.lists), k, context.read(side.lists)[:, 0])
         for side in (a, b)
     )
     panel_a, panel_b = _load_panels(context, space, a.rows, b.rows)
     candidates.scan(panel_a, panel_b, for_a, for_b)
-    return [context.write(candidates.pack(lists)) for lists in (for_a, for_b)]
+    sides = (a, for_a), (b, for_b)
+    return [_Found(side.first, context.write(candidates.pack(lists))) for side, lists in sides]
 
 
-def _load_panels(context: Context, space: Prepared, *sides: Rows) -> list[tiles.Panel]:
+def _load_panels(context: Context, space: Prepared, *sides: slice) -> list[tiles.Panel]:
     scale, centre = tiles.unit_scale(space.magnitude), None
-    panels = [tiles.empty_panel(rows, space.values.shape[1]) for rows in sides]
+    panels = [tiles.empty_panel(_numbers(rows), space.values.shape[1]) for rows in sides]
     for panel in panels:
         for lines in split(len(panel.rows), context.memory // (8 * space.values.row_bytes)):
             values, where = context.gather(space.values, panel.rows[lines])
@@ -248,29 +200,19 @@ def _load_panels(context: Context, space: Prepared, *sides: Rows) -> list[tiles.
     return panels
 
 
-def _bounds(context: Context, space: Prepared, found: _Found, k: int) -> NDArray[Any]:
-    if isinstance(found.lists, Array):
-        return context.read(found.lists, found.lines)[:, 0]
-    farthest = context.read(found.lists.distances, found.lines)[:, k - 1]
-    squares = (farthest * tiles.unit_scale(space.magnitude)) ** 2
-    return np.asarray(squares * (1 + 1e-6) + 1e-35, np.float32)
-
-
 def _merge(
-    context: Context, space: Prepared, block: slice, parts: list[_Found], added: Rows | None, k: int
+    context: Context, space: Prepared, block: slice, parts: list[_Found], k: int
 ) -> Neighbors:
-    rows = np.arange(block.start, block.stop, dtype=np.int32)
+    rows = _numbers(block)
     merged = candidates.empty_candidates(len(rows), k)
-    lists = exact.empty_lists(len(rows), k)
     for part in parts:
-        positions = part.rows - block.start
-        if isinstance(part.lists, Array):
-            candidates.absorb(merged, positions, context.read(part.lists, part.lines))
-        elif added is not None:
-            distances, indices = part.lists.read(context, part.lines, k)
-            lists.distances[positions] = distances
-            lists.indices[positions] = np.delete(np.arange(space.n), added)[indices]
+        shared = overlap(part.rows, block)
+        packed = context.read(
+            part.lists, slice(shared.start - part.first, shared.stop - part.first)
+        )
+        candidates.absorb(merged, shared.start - block.start, packed)
     listed, bounds = candidates.unpack(candidates.pack(merged))
+    lists = exact.empty_lists(len(rows), k)
     unsure = _rerank(context, space, rows, listed, bounds, lists)
     search_clumps(context, space, rows, unsure, lists)
     search_again(context, space, rows, unsure, np.ones(space.n, bool), lists)
@@ -297,7 +239,7 @@ def _rerank(
 
 
 def _search_block(context: Context, space: Prepared, block: slice, k: int) -> Neighbors:
-    rows = np.arange(block.start, block.stop, dtype=np.int32)
+    rows = _numbers(block)
     lists = exact.empty_lists(len(rows), k)
     exact.search_matrix(context.read(space.values, block), rows, np.ones(space.n, bool), lists)
     return write_lists(context, lists)

@@ -46,8 +46,8 @@ def search_clumps(
         if len(lines) < _SMALLEST_CLUMP or 2 * len(ball) > space.n or needed > context.memory:
             misses += 1
             continue
-        values, where = context.gather(space.values, ball)
-        others, own = values[where], np.searchsorted(ball, rows[lines]).astype(np.int32)
+        others = context.take(space.values, ball)
+        own = np.searchsorted(ball, rows[lines]).astype(np.int32)
         fresh = exact.empty_lists(len(lines), k)
         exact.search_vectors(others[own], own, others, 0, np.ones(len(ball), bool), scale, fresh)
         lists.distances[lines], lists.indices[lines] = fresh.distances, ball[fresh.indices]
@@ -69,8 +69,8 @@ def search_again(
     size = max(1, min(2048, context.memory // (8 * space.values.row_bytes + 2**15)))
     for part in split(len(chosen_lines), size):
         lines = chosen_lines[part]
-        values, where = context.gather(space.values, rows[lines])
-        queries, fresh = values[where], exact.empty_lists(len(lines), lists.indices.shape[1])
+        queries = context.take(space.values, rows[lines])
+        fresh = exact.empty_lists(len(lines), lists.indices.shape[1])
         if space.kind == "distance":
             exact.search_matrix(queries, rows[lines], allowed, fresh)
         else:

@@ -95,8 +95,7 @@ def _distances(
         "curvature": paths(curvature_lengths(whole.length, curvature)),
     }
     if space.kind != "graph":
-        values, where = context.gather(space.values, items.rows)
-        rows = np.asarray(values[where], np.float64)
+        rows = context.take(space.values, items.rows).astype(np.float64)
         if space.kind == "distance":
             tables["direct"] = rows[:, items.rows]
         else:

@@ -56,11 +56,14 @@ class Context(Protocol):
     def read(self, array: Array, rows: slice = ALL) -> NDArray[Any]:
         """A range of rows, on the host. Other shards may share them: do not write to them."""
 
-    def gather(self, array: Array, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Scattered rows, as `values, where` with `values[where]` equal to `array[rows]`.
+    def take(self, array: Array, rows: NDArray[Any]) -> NDArray[Any]:
+        """`array[rows]`, on the host. Do not write to them either."""
 
-        An array that fits in memory is not copied. Otherwise the rows are, so ask for no more
-        than `memory` allows.
+    def gather(self, array: Array, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Rows to visit often, as `values, where` with `values[where]` equal to `array[rows]`.
+
+        An array that fits in memory is loaded once for all shards, and not copied. Otherwise the
+        rows are copied, so ask for no more than `memory` allows.
         """
 
     def to_device(self, array: Array, rows: slice = ALL) -> Any:
@@ -132,10 +135,25 @@ class Layout:
             count = min(count + -count % self.slots, n_rows)
         return _even_ranges(n_rows, count)
 
+    def blocks_of(self, array: Array, row_bytes: int) -> list[slice]:
+        """Ranges for one pass over a stored array, each within one of its parts."""
+        size = self.block_rows(len(array), row_bytes)
+        return [rows for part in array.ranges for rows in split_range(part, size)]
+
 
 def split(n_rows: int, size: int) -> list[slice]:
     """The fewest even ranges of at most `size` rows. No rows make one empty range."""
     return _even_ranges(n_rows, -(-n_rows // max(size, 1)))
+
+
+def split_range(rows: slice, size: int) -> list[slice]:
+    """As `split`, for rows that need not start at 0."""
+    parts = split(rows.stop - rows.start, size)
+    return [slice(rows.start + part.start, rows.start + part.stop) for part in parts]
+
+
+def overlap(a: slice, b: slice) -> range:
+    return range(max(a.start, b.start), min(a.stop, b.stop))
 
 
 def _even_ranges(n_rows: int, count: int) -> list[slice]:

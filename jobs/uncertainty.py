@@ -10,9 +10,7 @@ from embedgeom.jobs import graph, heat, moments, registry, rsa
 from embedgeom.jobs.heat import HeatModes
 from embedgeom.jobs.job import Job, Outcome, Row, Settings
 from embedgeom.jobs.kernels import resampling
-from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.kernels.types import Floats, Ints
-from embedgeom.jobs.moments import Frame
 from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import Context, NotApplicable, Step, step
 from embedgeom.jobs.units import subset
@@ -132,7 +130,7 @@ def _draw(sample: Pair, how: Resampling) -> Step:
         if how.measure == "heat":
             return heat.modes(space)
         if how.measure.startswith("cka"):
-            return moments.frame(space)
+            return moments.gram(space)
         scoring = rsa.Scoring(space.n, space.n, 0, space.config[rsa.RsaSettings].method)
         return rsa.tables(space, scoring)[how.measure]
 
@@ -144,15 +142,10 @@ def _draw(sample: Pair, how: Resampling) -> Step:
 
 
 @step("uncertainty", version=1)
-def _resample_tables(
-    context: Context, a: Frame | Array, b: Frame | Array, how: Resampling
-) -> Draws:
-    def table(source: Frame | Array) -> Floats:
-        if isinstance(source, Array):
-            return context.read(source)
-        rows = source.read(context, slice(0, source.n))
-        gram = to_host(rows @ rows.T)
-        return gram if how.measure == "cka" else resampling.debiased(gram)
+def _resample_tables(context: Context, a: Array, b: Array, how: Resampling) -> Draws:
+    def table(source: Array) -> Floats:
+        values = context.read(source)
+        return resampling.debiased(values) if how.measure == "cka_debiased" else values
 
     tables, estimates, baseline = (table(a), table(b)), np.empty(0), None
     if how.half_samples:

@@ -9,9 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.jobs.kernels.rows import sums_by_label, unit_rows
+from embedgeom.jobs.kernels.rows import add_by_label, unit_rows
 from embedgeom.jobs.spaces import Kind, Labels, Prepared, Space, join_vectors, write_vectors
-from embedgeom.jobs.steps import Context, Layout, NotApplicable, Rounds, Shard, alone, split, step
+from embedgeom.jobs.steps import (
+    Context,
+    Layout,
+    NotApplicable,
+    Rounds,
+    Shard,
+    alone,
+    split_range,
+    step,
+)
 from embedgeom.schemas.records import Array
 
 _BLOCK_BYTES = 2**24
@@ -91,10 +100,10 @@ def take_rows(
     context: Context, array: Array, rows: NDArray[Any], columns: NDArray[Any] | None
 ) -> Prepared:
     """A block of vectors or, given `columns`, of a distance matrix."""
-    values, where = context.gather(array, rows)
+    values = context.take(array, rows)
     if columns is None:
-        return write_vectors(context, values[where])
-    return Prepared("distance", len(rows), context.write(values[np.ix_(where, columns)]))
+        return write_vectors(context, values)
+    return Prepared("distance", len(rows), context.write(values[:, columns]))
 
 
 def _take_nodes(context: Context, space: Prepared, rows: NDArray[Any]) -> Prepared:
@@ -119,7 +128,7 @@ def _average(layout: Layout, space: Prepared, codes: NDArray[Any], count: int) -
     starts = np.searchsorted(codes[order], np.arange(count + 1))
     rows_a_label = -(-space.n // count)
     shards = []
-    for labels in moving_blocks(layout, count, space.values.row_bytes * max(1, rows_a_label // 4)):
+    for labels in moving_blocks(layout, count, space.values.row_bytes * rows_a_label):
         rows = order[starts[labels.start] : starts[labels.stop]]
         columns = codes if space.kind == "distance" else None
         shards.append(Shard(_average_labels, space.values, rows, codes[rows], columns))
@@ -135,14 +144,19 @@ def _average_labels(
 ) -> Prepared:
     first = codes[0]
     sums = np.zeros((codes[-1] - first + 1, array.shape[1]))
-    for part in split(len(rows), min(context.memory // 4, _BLOCK_BYTES) // array.row_bytes):
-        values, where = context.gather(array, rows[part])
-        present, partial = sums_by_label(values[where], codes[part])
-        sums[present - first] += partial
+    order = np.argsort(rows, kind="stable")
+    rows, lines = rows[order], codes[order] - first
+    size = min(context.memory // 4, _BLOCK_BYTES) // array.row_bytes
+    for stored in array.ranges:
+        start, stop = np.searchsorted(rows, np.array([stored.start, stored.stop], rows.dtype))
+        for part in split_range(slice(start, stop), size):
+            add_by_label(context.take(array, rows[part]), lines[part], sums)
     if column_codes is None:
         return write_vectors(context, unit_rows(sums))
     sizes = np.bincount(column_codes[column_codes >= 0])
     labels = first + np.arange(len(sums))
-    means = sums_by_label(sums.T, column_codes)[1].T / np.outer(sizes[labels], sizes)
+    both_ways = np.zeros((len(sizes), len(sums)))
+    add_by_label(np.ascontiguousarray(sums.T), column_codes, both_ways)
+    means = both_ways.T / np.outer(sizes[labels], sizes)
     means[np.arange(len(sums)), labels] = 0
     return Prepared("distance", len(means), context.write(means))

@@ -5,7 +5,7 @@ vectors or a matrix, the neighbour graph is built first. Further keywords are as
 and include the settings of the jobs that come before: `k_max=30`, `alpha=0`, `steps=20`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -120,10 +120,16 @@ def _as_networkx(found: Measurement) -> "nx.Graph[Any]":
     tables = dict(found.tables)
     network: nx.Graph[Any] = nx.Graph()
     points, edges = tables.pop("points"), tables.pop("edges")
-    attributes = points.drop(columns="item").to_dict("records")
-    network.add_nodes_from(zip(points["item"].tolist(), attributes, strict=True))
-    ends = edges["source"].tolist(), edges["target"].tolist()
-    attributes = edges.drop(columns=["source", "target"]).to_dict("records")
-    network.add_edges_from(zip(*ends, attributes, strict=True))
+    network.add_nodes_from(_with_attributes(points, "item"))
+    network.add_edges_from(_with_attributes(edges, "source", "target"))
     network.graph.update(found.values, **tables)
     return network
+
+
+def _with_attributes(table: "pd.DataFrame", *keys: str) -> Iterator[tuple[Any, ...]]:
+    """Each row's keys, followed by a dict of its other cells."""
+    attributes: list[dict[str, Any]] = [{} for _ in range(len(table))]
+    for name in table.columns.drop(list(keys)):
+        for own, value in zip(attributes, table[name].tolist(), strict=True):
+            own[name] = value
+    return zip(*(table[key].tolist() for key in keys), attributes, strict=True)

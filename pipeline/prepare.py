@@ -97,6 +97,7 @@ def make_space(spec: SpaceSpec, source: Source, found: Scan, config: Config) -> 
         order = order[pc.sort_indices(ids.take(order)).to_numpy()]
         ids = ids.take(order)
     moved = None if is_whole(order, source.n_items) else order
+    labels = items.labels if moved is None or items.labels is None else items.labels.take(moved)
     hashes = found.hashes or [f"{spec.name} {id(source)}"]
     content = Content(source.rows, source.origin, hashes, is_checked=bool(found.hashes))
     width = source.rows.shape[1] if source.kind == "vectors" else None
@@ -118,7 +119,7 @@ def make_space(spec: SpaceSpec, source: Source, found: Scan, config: Config) -> 
         ids=ids,
         row_numbers=moved,
         n_dropped=source.n_items - len(order),
-        labels=None if items.labels is None else _encode_labels(items.labels.take(order)),
+        labels=None if labels is None else _encode_labels(labels),
         features={name: values[order] for name, values in items.features.items()},
     )
 
@@ -143,9 +144,12 @@ def _kept_rows(spec: SpaceSpec, source: Source, found: Scan) -> NDArray[np.int32
 
 
 def _encode_labels(labels: pa.Array) -> Labels | None:
-    names = labels.drop_null().unique().sort()
-    codes = pc.index_in(labels, names).fill_null(-1).to_numpy().astype(np.int32)
-    return Labels(names, codes) if len(names) else None
+    encoded = labels.dictionary_encode()
+    order = pc.sort_indices(encoded.dictionary).to_numpy()
+    # The last entry is for -1, which stands for no label.
+    ranks = np.append(np.argsort(order), -1).astype(np.int32)
+    codes = ranks[encoded.indices.fill_null(-1).to_numpy()]
+    return Labels(encoded.dictionary.take(order), codes) if len(order) else None
 
 
 @step("prepare", version=1)
@@ -174,8 +178,7 @@ def _copy(context: Context, source: Content, block: int) -> Array:
 
 
 def _moments(context: Context, raw: Array, rows: NDArray[Any]) -> ColumnMoments:
-    values, where = context.gather(raw, rows)
-    return column_moments(values[where])
+    return column_moments(context.take(raw, rows))
 
 
 def _arrange(
@@ -185,8 +188,7 @@ def _arrange(
     normalize: Normalize,
     moments: ColumnMoments | None,
 ) -> Prepared:
-    values, where = context.gather(raw, rows)
-    block = values[where]
+    block = context.take(raw, rows)
     if moments is not None:
         block = standardise(block, moments)
     return write_vectors(context, unit_rows(block) if normalize == "l2" else block)

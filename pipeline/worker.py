@@ -18,6 +18,7 @@ from embedgeom import blas, cards
 from embedgeom.ingest.paths import shown
 from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.steps import ALL, Context, Device, NotApplicable, Note, Shard
+from embedgeom.jobs.units import is_whole
 from embedgeom.resident import OnDisk, Residents, assemble
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Array, Damaged, Part, Record
@@ -139,6 +140,15 @@ class ShardContext:
         start, stop, _ = rows.indices(len(array))
         return assemble(array, max(stop - start, 0), self._blocks(array, start, stop))
 
+    def take(self, array: Array, rows: NDArray[Any]) -> NDArray[Any]:
+        first, stop = int(rows.min(initial=len(array))), int(rows.max(initial=-1)) + 1
+        if stop - first <= 2 * len(rows):
+            span = self.read(array, slice(first, max(first, stop)))
+            return span if is_whole(rows, len(span)) else span[rows - first]
+        values, where = self.gather(array, rows)
+        taken: NDArray[Any] = values[where]
+        return taken
+
     def gather(self, array: Array, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         budget = self.resources.resident_memory
         held = residents.hold(array, lambda: self._blocks(array, 0, len(array)), budget)
@@ -181,10 +191,8 @@ class ShardContext:
         return self.keep(array, array.nbytes, lambda: assemble(array, len(array), blocks, self.xp))
 
     def _blocks(self, array: Array, start: int, stop: int) -> Iterator[NDArray[Any]]:
-        first = 0
-        for part in array.parts:
-            rows = slice(max(start - first, 0), min(stop - first, part.n_rows))
-            first += part.n_rows
+        for part, own in zip(array.parts, array.ranges, strict=True):
+            rows = slice(max(start - own.start, 0), min(stop, own.stop) - own.start)
             if rows.start >= rows.stop:
                 continue
             if part.path is not None:

@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate, pairwise
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
@@ -53,6 +54,12 @@ class Array(Record):
     @property
     def nbytes(self) -> int:
         return len(self) * self.row_bytes
+
+    @property
+    def ranges(self) -> list[slice]:
+        """Each part's rows. A read within one of these is the cheapest."""
+        ends = accumulate((part.n_rows for part in self.parts), initial=0)
+        return [slice(start, stop) for start, stop in pairwise(ends)]
 
     @classmethod
     def concatenate(cls, arrays: Iterable["Array"]) -> Self:

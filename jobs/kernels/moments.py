@@ -3,8 +3,12 @@
 import math
 from typing import NamedTuple
 
-from embedgeom.jobs.kernels.arrays import namespace
-from embedgeom.jobs.kernels.types import Tensor
+import numpy as np
+
+from embedgeom.jobs.kernels.arrays import namespace, on_host
+from embedgeom.jobs.kernels.compiled import kernel
+from embedgeom.jobs.kernels.rows import offset_rows
+from embedgeom.jobs.kernels.types import Floats, Tensor
 
 
 class KernelSums(NamedTuple):
@@ -16,6 +20,31 @@ class KernelSums(NamedTuple):
     """The sum of diag(K) * diag(L)."""
     trace_a: float
     trace_b: float
+
+
+@kernel
+def sum_offsets(rows: Floats, origin: Floats, totals: Floats, sizes: Floats) -> None:
+    """Add the rows' offsets from `origin` to each column's total, and to its largest size."""
+    for i in range(len(rows)):
+        for j in range(rows.shape[1]):
+            offset = rows[i, j] - origin[j]
+            totals[j] += offset
+            sizes[j] = abs(offset) if abs(offset) > sizes[j] else sizes[j]
+
+
+def centred(rows: Tensor, mean: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    """`(rows - mean) * scale`, and their squared lengths."""
+    if on_host(rows):
+        offsets = np.empty(rows.shape)
+        return offsets, offset_rows(rows, np.arange(len(rows)), mean, scale, offsets)
+    offsets = (rows - mean) * scale
+    return offsets, namespace(rows).einsum("ij,ij->i", offsets, offsets)
+
+
+def gram_sums(a: Tensor, b: Tensor) -> KernelSums:
+    own_a, own_b = a.diagonal(), b.diagonal()
+    sums = namespace(a).vdot(a, b), (own_a * own_b).sum(), own_a.sum(), own_b.sum()
+    return KernelSums(*map(float, sums))
 
 
 def thin(rows: Tensor) -> Tensor:

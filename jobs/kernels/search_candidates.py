@@ -183,10 +183,11 @@ def pack(lists: Candidates) -> Floats:
 
 
 @kernel
-def absorb(lists: Candidates, positions: Ints, packed: Floats) -> None:
-    """Merge packed lists, found among other rows, into the lists at these positions."""
+def absorb(lists: Candidates, first: int, packed: Floats) -> None:
+    """Merge packed lists, found among other rows, into the lists from `first` on."""
     bits = packed.view(np.int32)
-    for line, i in enumerate(positions):
+    for line in range(len(packed)):
+        i = first + line
         lists.bounds[i] = min(lists.bounds[i], packed[line, 0])
         for position in range(lists.most):
             score = packed[line, 1 + position]

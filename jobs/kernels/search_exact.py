@@ -8,6 +8,8 @@ from embedgeom.jobs.kernels.compiled import kernel, vector_kernel
 from embedgeom.jobs.kernels.search_tiles import centre_rows
 from embedgeom.jobs.kernels.types import Floats, Ints, Mask
 
+_LONGEST_COUNTED = 512
+
 
 class Lists(NamedTuple):
     """Each row's nearest rows so far, nearest first. An empty place is at infinity."""
@@ -44,7 +46,8 @@ def distances_from(point: Floats, others: Floats, scale: float) -> Floats:
 
 
 @kernel
-def _insert(distances: Floats, indices: Ints, i: int, length: float, row: int) -> None:
+def insert(distances: Floats, indices: Ints, i: int, length: float, row: int) -> None:
+    """Put a row in list i, if it is near enough."""
     place = distances.shape[1]
     while place > 0 and (
         length < distances[i, place - 1]
@@ -71,11 +74,12 @@ def rerank(values: Floats, where: Ints, candidates: Ints, scale: float, lists: L
         while count < len(lengths) and candidates[i, count] >= 0:
             lengths[count] = distance(values, where[i, 0], values, where[i, 1 + count], scale)
             count += 1
-        if distances[i, 0] == np.inf:
+        if distances[i, 0] == np.inf and count <= _LONGEST_COUNTED:
             _place_by_rank(lengths[:count], candidates[i], distances[i], indices[i])
         else:
-            for position in range(count):
-                _insert(distances, indices, i, lengths[position], candidates[i, position])
+            # Nearest first, so that each goes at the end of its list.
+            for position in np.argsort(lengths[:count]):
+                insert(distances, indices, i, lengths[position], candidates[i, position])
 
 
 @vector_kernel
@@ -144,7 +148,7 @@ def _add_possible(
         for j in range(len(others)):
             worst = distances[i, -1] * scale
             if max(floors[i, j], 0.0) < worst * worst and allowed[j] and first + j != rows[i]:
-                _insert(distances, indices, i, distance(queries, i, others, j, scale), first + j)
+                insert(distances, indices, i, distance(queries, i, others, j, scale), first + j)
 
 
 @kernel
@@ -154,7 +158,7 @@ def search_matrix(matrix_rows: Floats, rows: Ints, allowed: Mask, lists: Lists) 
     for i in range(len(rows)):
         for j in range(matrix_rows.shape[1]):
             if matrix_rows[i, j] < distances[i, -1] and allowed[j] and j != rows[i]:
-                _insert(distances, indices, i, matrix_rows[i, j], j)
+                insert(distances, indices, i, matrix_rows[i, j], j)
 
 
 @kernel

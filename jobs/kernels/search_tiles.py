@@ -7,6 +7,7 @@ import numpy as np
 
 from embedgeom.jobs.kernels import integer_products
 from embedgeom.jobs.kernels.compiled import vector_kernel
+from embedgeom.jobs.kernels.rows import offset_rows
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 TILE = 768
@@ -70,21 +71,8 @@ def centre_rows(values: Floats, where: Ints, centre: Floats, scale: float, out: 
     """Fill `out` with centred, scaled rows, and return their floors at its precision."""
     # A product of width w errs by at most w roundings of |a||b|; 16 more cover all else.
     error = (values.shape[1] + 16) * np.finfo(out.dtype).eps / 2
-    floors: Floats = _centre_rows(values, where, centre, scale, out) * (1 - error) - _UNDERFLOW
+    floors: Floats = offset_rows(values, where, centre, scale, out) * (1 - error) - _UNDERFLOW
     return floors
-
-
-@vector_kernel
-def _centre_rows(values: Floats, where: Ints, centre: Floats, scale: float, out: Floats) -> Floats:
-    squares = np.empty(len(where))
-    for i, row in enumerate(where):
-        total = 0.0
-        for j in range(values.shape[1]):
-            value = (values[row, j] - centre[j]) * scale
-            out[i, j] = value
-            total += value * value
-        squares[i] = total
-    return squares
 
 
 def tile_corners(a: Panel, b: Panel) -> Ints:

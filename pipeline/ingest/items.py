@@ -198,16 +198,16 @@ def _load(file: Any) -> tuple[pd.DataFrame, str]:
 
 def _labels(column: pd.Series, origin: str) -> pa.Array:
     labels = to_text(column)
-    _refuse_lookalikes(pc.unique(labels).drop_null(), origin)
+    _refuse_lookalikes(labels, origin)
     return labels
 
 
-def _refuse_lookalikes(distinct: pa.Array, origin: str) -> None:
+def _refuse_lookalikes(texts: pa.Array, origin: str) -> None:
     """Two spellings that print alike would silently split one node or class in two."""
-    if pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
+    if pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
         return
     spellings: dict[str, str] = {}
-    for text in distinct.to_pylist():
+    for text in pc.unique(texts).drop_null().to_pylist():
         if (other := spellings.setdefault(names.as_printed(text), text)) != text:
             raise InputError(
                 f"{origin} has both {other!a} and {text!a}, which look the same but are not. "

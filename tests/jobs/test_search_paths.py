@@ -1,12 +1,14 @@
 """Each route through the exact search gives the float64 brute force's answer."""
 
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
 import embedgeom
-from embedgeom.jobs import search
+from embedgeom.jobs import search, search_growth
 from embedgeom.jobs.kernels import integer_products, search_candidates, search_tiles
+from embedgeom.one_call import session
 from embedgeom.worker import Resources
 
 
@@ -61,6 +63,48 @@ def test_tight_clumps_are_settled_without_searching_the_whole_space(monkeypatch)
     monkeypatch.setattr(search, "search_again", counting)
     assert (embedgeom.knn(x, 10)[1] == brute_force(x, 10)).all()
     assert sum(left_over) < 50
+
+
+def searched_after(x, old_rows, k, **options):
+    """The lists of `x`, from a search that can build on one of `x[old_rows]`."""
+    options = {"normalize": "none", "name": "x", **options}
+    with session("neighbors", {"old": x[old_rows]}, options) as first:
+        first.compute(lambda: search.nearest(first.spaces[0], k + 3))
+    with session("neighbors", {"new": x}, options) as second:
+        second.engine.store = first.engine.store
+        near = second.compute(lambda: search.nearest(second.spaces[0], k))
+        return second.read(near.distances), second.read(near.indices)
+
+
+GROWING = {
+    "noise": lambda rng: rng.normal(size=(700, 17)).astype(np.float32),
+    "ties and copies": lambda rng: rng.integers(3, size=(700, 4)).astype(float),
+    "tight": lambda rng: np.eye(3)[rng.integers(3, size=700)] + 1e-7 * rng.normal(size=(700, 3)),
+    "huge": lambda rng: 1e200 * rng.normal(size=(700, 5)),
+    "tiny": lambda rng: 1e-200 * rng.normal(size=(700, 5)),
+}
+
+
+@pytest.mark.parametrize("shape", GROWING)
+@pytest.mark.parametrize(("n_new", "chunk_rows"), [(1, None), (40, 300), (340, None), (340, 130)])
+@pytest.mark.parametrize("is_at_end", [True, False], ids=["appended", "interleaved"])
+def test_growth_equals_a_fresh_search(products, monkeypatch, shape, n_new, chunk_rows, is_at_end):
+    rng = np.random.default_rng(n_new)
+    x = GROWING[shape](rng)
+    old = np.arange(700 - n_new) if is_at_end else np.sort(rng.permutation(700)[n_new:])
+    added, grow = [], search_growth.grow
+    monkeypatch.setattr(search_growth, "grow", lambda *a: added.append(len(a[2].added)) or grow(*a))
+    monkeypatch.setattr(search_growth, "_LARGEST_PIECE", 250)
+    distances, indices = searched_after(x, old, 12, chunk_rows=chunk_rows)
+    size = np.abs(x).max() if shape in ("huge", "tiny") else 1
+    assert added == [n_new]
+    np.testing.assert_array_equal(indices, brute_force(x / size, 12))
+    np.testing.assert_allclose(distances, embedgeom.knn(x, 12)[0], rtol=1e-14)
+
+
+def test_a_very_long_list_is_in_order():
+    x = np.random.default_rng(0).integers(9, size=(800, 3))
+    assert (embedgeom.knn(x, 700)[1] == brute_force(x, 700)).all()
 
 
 def test_a_space_that_is_half_copies_has_the_dimension_of_its_originals():

@@ -16,7 +16,7 @@ from embedgeom import inputs
 from embedgeom.cluster import Hardware
 from embedgeom.forecast import forecast
 from embedgeom.ingest.stored import import_space
-from embedgeom.jobs import search
+from embedgeom.jobs import search, search_growth
 from embedgeom.jobs.steps import Shard
 from embedgeom.schemas.records import stored_paths
 from embedgeom.schemas.space import SpaceSpec
@@ -137,15 +137,18 @@ def test_two_runs_embed_into_one_store_at_once(tmp_path):
 
 @pytest.fixture
 def searched(monkeypatch):
-    """The rows of each panel that has been searched against itself."""
+    """The rows of each panel that has been searched, against itself or against a grown space."""
     sizes = []
 
     def spy(function, *arguments):
         if function.__name__ == "_search_within":
+            sizes.append(arguments[1].stop - arguments[1].start)
+        elif function.__name__ == "_pick":
             sizes.append(len(arguments[1]))
         return Shard(function, *arguments)
 
     monkeypatch.setattr(search, "Shard", spy)
+    monkeypatch.setattr(search_growth, "Shard", spy)
     return sizes
 
 
