@@ -12,7 +12,7 @@ from embedgeom.jobs.job import Job, Outcome, Settings
 from embedgeom.jobs.kernels import rsa as kernels
 from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.kernels.graph import Graph, adjacency
-from embedgeom.jobs.kernels.instructions import LANES
+from embedgeom.jobs.kernels.lanes import LANES
 from embedgeom.jobs.kernels.paths import path_lengths
 from embedgeom.jobs.kernels.types import Floats, Ints
 from embedgeom.jobs.ricci import Curvatures

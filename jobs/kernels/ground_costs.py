@@ -14,16 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from embedgeom.jobs.kernels.graph import Adjacency, arcs_of, degree
-from embedgeom.jobs.kernels.instructions import (
-    LANES,
-    add,
-    aligned,
-    inlined,
-    load,
-    minimum,
-    splat,
-    store,
-)
+from embedgeom.jobs.kernels.instructions import aligned, inlined
+from embedgeom.jobs.kernels.lanes import LANES, minimum, read, splat, write
 from embedgeom.jobs.kernels.neighborhoods import node_at
 from embedgeom.jobs.kernels.paths import Search, clear, enqueue, offer, spread, start_lane, touch
 from embedgeom.jobs.kernels.transport import padded
@@ -105,11 +97,11 @@ def exact_distances(
             n_queued = offer(search, n_queued, node, arrival, targets.bound)
         n_touched = spread(arcs, search, n_queued, n_touched, farthest, targets.bound)
 
-        head_starts = load(targets.distance, first)
+        head_starts = read(targets.distance, first)
         for slot in range(n_targets):
-            found = load(search.labels, targets.node[slot] * LANES)
+            found = read(search.labels, targets.node[slot] * LANES)
             label = minimum(found, splat(targets.through_owner[slot]))
-            store(targets.distance, slot * width + first, add(label, head_starts))
+            write(targets.distance, slot * width + first, label + head_starts)
         clear(search, n_touched)
     for node in targets.approach[:n_approach]:
         targets.bound[node] = -np.inf
@@ -137,8 +129,8 @@ def three_hop_distances(
         for slot in range(n_targets):
             node = targets.node[slot]
             arrival = _best_arrival(arcs, search, node, np.inf)
-            best = minimum(arrival, load(search.labels, node * LANES))
-            store(targets.distance, slot * width + first, best)
+            best = minimum(arrival, read(search.labels, node * LANES))
+            write(targets.distance, slot * width + first, best)
         clear(search, n_touched)
 
 
@@ -149,8 +141,8 @@ def _best_arrival(arcs: Adjacency, search: Search, node: int, longest: float) ->
     for arc in arcs_of(arcs, node):
         if arcs.length[arc] >= longest:
             break
-        there = load(search.labels, arcs.neighbor[arc] * LANES)
-        best = minimum(add(there, splat(arcs.length[arc])), best)
+        there = read(search.labels, arcs.neighbor[arc] * LANES)
+        best = minimum(there + splat(arcs.length[arc]), best)
     return best
 
 

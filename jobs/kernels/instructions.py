@@ -1,8 +1,6 @@
-"""Machine instructions that Numba does not offer: bit scans, and eight float64 lanes at once.
+"""Machine instructions that Numba does not offer, and the means to define more.
 
-Many kernels loop over a few dozen values at a time, too few for the compiler to vectorise
-by itself. LLVM lowers these to whatever SIMD the processor has. They work only inside kernels,
-where they are called without `builder`.
+They work only inside kernels, where they are called without `builder`.
 """
 
 from collections.abc import Callable
@@ -13,21 +11,16 @@ import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic
 
 from embedgeom.jobs.kernels.compiled import Function
 from embedgeom.jobs.kernels.types import Floats
 
-LANES = 8
 WORD_BITS = 64
 _CACHE_LINE = 64
 
 _BARE: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-LANE_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_LANE_BITS = ir.IntType(LANES)
-_WORD = ir.IntType(64)
-
-_array = types.float64[::1]
+WORD = ir.IntType(64)
 
 
 def inlined(function: Function) -> Function:
@@ -44,30 +37,10 @@ def aligned(shape: int | tuple[int, ...], dtype: Any = np.float64) -> Floats:
     return values
 
 
-class VectorType(types.Type):
-    def __init__(self, element: Any, count: int) -> None:
-        self.element, self.count = element, count
-        super().__init__(f"{element}x{count}")
-
-
-@register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: VectorType) -> None:
-        element = manager.lookup(kind.element).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, kind.count))  # type: ignore[no-untyped-call]
-
-
-lanes_type = VectorType(types.float64, LANES)
-
-
 def instruction(signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def define(emit: Callable[..., Any]) -> Callable[..., Any]:
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            operands = [
-                context.make_array(kind)(context, builder, value).data if kind == _array else value
-                for kind, value in zip(signature.args, values, strict=True)
-            ]
-            return emit(builder, *operands)
+            return emit(builder, *values)
 
         return cast(Callable[..., Any], intrinsic(wraps(emit)(lambda *_: (signature, generate))))
 
@@ -96,70 +69,21 @@ def pointer_to(
         kinds: Any = index_kind
         indices = list(zip(cgutils.unpack_tuple(builder, args[at + 1]), kinds, strict=True))
     place = [context.cast(builder, *index, types.intp) for index in indices]
-    place += [_WORD(0)] * (kind.ndim - len(place))
+    place += [WORD(0)] * (kind.ndim - len(place))
     array = context.make_array(kind)(context, builder, args[at])
     item = cgutils.get_item_pointer(context, builder, kind, array, place)
     return builder.bitcast(item, vector.as_pointer())
 
 
-def _address(builder: Any, values: Any, at: Any) -> Any:
-    return builder.bitcast(builder.gep(values, [at]), LANE_VECTOR.as_pointer())
-
-
 @instruction(types.int64(types.int64))
 def lowest_bit(builder: Any, word: Any) -> Any:
     """The position of the lowest set bit of a word that has one."""
-    return call(builder, "llvm.cttz.i64", _WORD, word, ir.IntType(1)(1))
+    return call(builder, "llvm.cttz.i64", WORD, word, ir.IntType(1)(1))
 
 
 @instruction(types.int64(types.int64))
 def without_lowest_bit(builder: Any, word: Any) -> Any:
-    return builder.and_(word, builder.sub(word, _WORD(1)))
-
-
-@instruction(lanes_type(_array, types.int64))
-def load(builder: Any, values: Any, at: Any) -> Any:
-    return builder.load(_address(builder, values, at), align=8)
-
-
-@instruction(types.none(_array, types.int64, lanes_type))
-def store(builder: Any, values: Any, at: Any, lanes: Any) -> Any:
-    builder.store(lanes, _address(builder, values, at), align=8)
-
-
-@instruction(lanes_type(types.float64))
-def splat(builder: Any, value: Any) -> Any:
-    """One value in every lane."""
-    return broadcast(builder, value, LANES)
-
-
-@instruction(lanes_type(lanes_type, lanes_type))
-def add(builder: Any, a: Any, b: Any) -> Any:
-    return builder.fadd(a, b)
-
-
-@instruction(lanes_type(lanes_type, lanes_type))
-def minimum(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
-
-
-@instruction(types.int64(lanes_type, lanes_type))
-def below(builder: Any, a: Any, b: Any) -> Any:
-    """A bit for each lane in which a < b."""
-    return builder.zext(builder.bitcast(builder.fcmp_ordered("<", a, b), _LANE_BITS), _WORD)
-
-
-@instruction(lanes_type(types.int64, lanes_type, lanes_type))
-def choose(builder: Any, bits: Any, a: Any, b: Any) -> Any:
-    """`a` in the lanes whose bit is set, `b` in the others."""
-    mask = builder.bitcast(builder.trunc(bits, _LANE_BITS), ir.VectorType(ir.IntType(1), LANES))
-    return builder.select(mask, a, b)
-
-
-@instruction(types.float64(lanes_type))
-def smallest(builder: Any, lanes: Any) -> Any:
-    name = f"llvm.vector.reduce.fmin.v{LANES}f64"
-    return call(builder, name, ir.DoubleType(), lanes, fastmath=("nnan", "nsz"))
+    return builder.and_(word, builder.sub(word, WORD(1)))
 
 
 def _scores_below(typing: Any, tile: Any, index: Any, bounds: Any, first: Any) -> Any:
@@ -170,7 +94,7 @@ def _scores_below(typing: Any, tile: Any, index: Any, bounds: Any, first: Any) -
             limits = builder.load(pointer_to(context, builder, signature, args, vector, 2), align=4)
         else:
             limits = broadcast(builder, args[2], WORD_BITS)
-        return builder.bitcast(builder.fcmp_ordered("<", scores, limits), _WORD)
+        return builder.bitcast(builder.fcmp_ordered("<", scores, limits), WORD)
 
     return types.int64(tile, index, bounds, first), generate
 

@@ -1,6 +1,8 @@
-"""Arithmetic on eight float64 lanes, so that a plain algorithm solves eight problems at once.
+"""Arithmetic on eight float64 lanes at once. Inside kernels, `+ - * /` work on them.
 
-The lanes are an array's last axis. Inside kernels, `+ - * /` work on them.
+Many kernels loop over a few dozen values at a time, too few for the compiler to vectorise by
+itself. Others solve eight problems at once, one in each lane. LLVM lowers lanes to whatever SIMD
+the processor has.
 """
 
 import operator
@@ -9,21 +11,32 @@ from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from embedgeom.jobs.kernels.instructions import (
-    LANE_VECTOR,
-    LANES,
-    VectorType,
-    broadcast,
-    call,
-    instruction,
-    lanes_type,
-    pointer_to,
-)
+from embedgeom.jobs.kernels.instructions import WORD, broadcast, call, instruction, pointer_to
+
+LANES = 8
 
 STRIP = 64
 """The values in a strip: a longer vector, of either precision, for rows of a block."""
+
+_LANE_BITS = ir.IntType(LANES)
+
+
+class VectorType(types.Type):
+    def __init__(self, element: Any, count: int) -> None:
+        self.element, self.count = element, count
+        super().__init__(f"{element}x{count}")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        element = manager.lookup(kind.element).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))  # type: ignore[no-untyped-call]
+
+
+lanes_type = VectorType(types.float64, LANES)
 
 
 def _same_vectors(a: Any, b: Any) -> Any:
@@ -84,14 +97,44 @@ prefetch = cast(Callable[..., Any], intrinsic(_prefetch))
 strip_of = cast(Callable[..., Any], intrinsic(_strip_of))
 
 
+@instruction(lanes_type(types.float64))
+def splat(builder: Any, value: Any) -> Any:
+    """One value in every lane."""
+    return broadcast(builder, value, LANES)
+
+
+@instruction(lanes_type(lanes_type, lanes_type))
+def minimum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@instruction(types.int64(lanes_type, lanes_type))
+def below(builder: Any, a: Any, b: Any) -> Any:
+    """A bit for each lane in which a < b."""
+    return builder.zext(builder.bitcast(builder.fcmp_ordered("<", a, b), _LANE_BITS), WORD)
+
+
+@instruction(lanes_type(types.int64, lanes_type, lanes_type))
+def choose(builder: Any, bits: Any, a: Any, b: Any) -> Any:
+    """`a` in the lanes whose bit is set, `b` in the others."""
+    mask = builder.bitcast(builder.trunc(bits, _LANE_BITS), ir.VectorType(ir.IntType(1), LANES))
+    return builder.select(mask, a, b)
+
+
+@instruction(types.float64(lanes_type))
+def smallest(builder: Any, lanes: Any) -> Any:
+    name = f"llvm.vector.reduce.fmin.v{LANES}f64"
+    return call(builder, name, ir.DoubleType(), lanes, fastmath=("nnan", "nsz"))
+
+
 @instruction(lanes_type(lanes_type))
 def square_root(builder: Any, a: Any) -> Any:
-    return call(builder, f"llvm.sqrt.v{LANES}f64", LANE_VECTOR, a)
+    return call(builder, f"llvm.sqrt.v{LANES}f64", a.type, a)
 
 
 @instruction(lanes_type(lanes_type, lanes_type))
 def with_sign_of(builder: Any, size: Any, sign: Any) -> Any:
-    return call(builder, f"llvm.copysign.v{LANES}f64", LANE_VECTOR, size, sign)
+    return call(builder, f"llvm.copysign.v{LANES}f64", size.type, size, sign)
 
 
 @instruction(types.float64(lanes_type))

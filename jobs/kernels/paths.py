@@ -10,19 +10,8 @@ import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel
 from embedgeom.jobs.kernels.graph import Adjacency, arcs_of
-from embedgeom.jobs.kernels.instructions import (
-    LANES,
-    add,
-    aligned,
-    below,
-    choose,
-    inlined,
-    load,
-    minimum,
-    smallest,
-    splat,
-    store,
-)
+from embedgeom.jobs.kernels.instructions import aligned, inlined
+from embedgeom.jobs.kernels.lanes import LANES, below, choose, minimum, read, smallest, splat, write
 from embedgeom.jobs.kernels.types import Floats, Ints, Mask
 
 
@@ -89,9 +78,9 @@ def enqueue(search: Search, tail: int, node: int, lanes: int) -> int:
 @inlined
 def offer(search: Search, tail: int, node: int, labels: Any, bound: Floats | None) -> int:
     """Take the labels that beat the node's own, and its bound. Returns the queue's new tail."""
-    old = load(search.labels, node * LANES)
+    old = read(search.labels, node * LANES)
     better = below(labels, old if bound is None else minimum(old, splat(bound[node])))
-    store(search.labels, node * LANES, choose(better, labels, old))
+    write(search.labels, node * LANES, choose(better, labels, old))
     return enqueue(search, tail, node, better)
 
 
@@ -119,7 +108,7 @@ def spread(
         node = queue[head & (len(queue) - 1)]
         head += 1
         n_touched = touch(search, n_touched, node)
-        here = load(labels, node * LANES)
+        here = read(labels, node * LANES)
         longest = radius - smallest(choose(fresh[node], here, splat(np.inf)))
         fresh[node] = 0
         if bound is None:
@@ -127,7 +116,7 @@ def spread(
         for arc in arcs_of(arcs, node):
             if arcs.length[arc] >= longest:
                 break
-            there = add(here, splat(arcs.length[arc]))
+            there = here + splat(arcs.length[arc])
             tail = offer(search, tail, arcs.neighbor[arc], there, bound)
     return n_touched
 
@@ -135,5 +124,5 @@ def spread(
 @inlined
 def clear(search: Search, n_touched: int) -> None:
     for node in search.touched[:n_touched]:
-        store(search.labels, node * LANES, splat(np.inf))
+        write(search.labels, node * LANES, splat(np.inf))
         search.is_touched[node] = False

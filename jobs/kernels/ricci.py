@@ -6,7 +6,7 @@ import numpy as np
 
 from embedgeom.jobs.kernels.graph import Adjacency, has_equal_lengths
 from embedgeom.jobs.kernels.ground_costs import empty_targets
-from embedgeom.jobs.kernels.instructions import LANES
+from embedgeom.jobs.kernels.lanes import LANES
 from embedgeom.jobs.kernels.max_flow import empty_network
 from embedgeom.jobs.kernels.neighborhoods import empty_imbalance, owned_arcs
 from embedgeom.jobs.kernels.paths import empty_search

@@ -7,7 +7,7 @@ import numpy as np
 from embedgeom.jobs.kernels.arrays import namespace
 from embedgeom.jobs.kernels.flow import SHORTEST
 from embedgeom.jobs.kernels.graph import Graph, adjacency
-from embedgeom.jobs.kernels.instructions import LANES
+from embedgeom.jobs.kernels.lanes import LANES
 from embedgeom.jobs.kernels.paths import path_lengths
 from embedgeom.jobs.kernels.ties import is_constant, mean_ranks
 from embedgeom.jobs.kernels.types import Floats, Ints, Tensor

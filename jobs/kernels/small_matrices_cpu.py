@@ -9,8 +9,19 @@ from typing import Any
 import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel
-from embedgeom.jobs.kernels.instructions import LANES, aligned, below, choose, inlined, splat
-from embedgeom.jobs.kernels.lanes import prefetch, read, square_root, total, with_sign_of, write
+from embedgeom.jobs.kernels.instructions import aligned, inlined
+from embedgeom.jobs.kernels.lanes import (
+    LANES,
+    below,
+    choose,
+    prefetch,
+    read,
+    splat,
+    square_root,
+    total,
+    with_sign_of,
+    write,
+)
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 # Its square is still a normal number.

@@ -9,21 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embedgeom.jobs.kernels.instructions import (
-    LANES,
-    add,
-    aligned,
-    below,
-    choose,
-    inlined,
-    load,
-    lowest_bit,
-    minimum,
-    smallest,
-    splat,
-    store,
-    without_lowest_bit,
-)
+from embedgeom.jobs.kernels.instructions import aligned, inlined, lowest_bit, without_lowest_bit
+from embedgeom.jobs.kernels.lanes import LANES, below, choose, minimum, read, smallest, splat, write
 from embedgeom.jobs.kernels.shipments import Plan, augment, bit, words_for
 from embedgeom.jobs.kernels.types import Floats, Ints
 
@@ -90,8 +77,8 @@ def _set_first_tolls(market: Market, n_rows: int, n_columns: int) -> None:
     for at in range(0, width, LANES):
         sums = splat(0.0)
         for row in range(n_rows):
-            sums = add(sums, load(market.cost, row * width + at))
-        store(market.toll, at, sums)
+            sums += read(market.cost, row * width + at)
+        write(market.toll, at, sums)
     for column in range(width):
         market.toll[column] = -market.toll[column] / n_rows if column < n_columns else np.inf
 
@@ -107,9 +94,9 @@ def _search(
         plan.seen_rows[word] = 0
     plan.seen_rows[source >> 6] = bit(source)
     for at in range(0, width, LANES):
-        store(open_toll, at, load(toll, at))
-        store(offer, at, add(load(cost, source * width + at), load(toll, at)))
-        store(offered_by, at, splat(source))
+        write(open_toll, at, read(toll, at))
+        write(offer, at, read(cost, source * width + at) + read(toll, at))
+        write(offered_by, at, splat(source))
 
     n_settled = 0
     while True:
@@ -121,10 +108,10 @@ def _search(
             break
         settled[n_settled], settled_at[n_settled] = column, distance
         n_settled += 1
-        # Whole lanes are written, because a load of them would stall on a single store.
+        # Whole lanes are written, because a read of them would stall on a single write.
         at, lane = column & -LANES, 1 << (column & (LANES - 1))
-        store(offer, at, choose(lane, splat(np.inf), load(offer, at)))
-        store(open_toll, at, choose(lane, splat(np.inf), load(open_toll, at)))
+        write(offer, at, choose(lane, splat(np.inf), read(offer, at)))
+        write(open_toll, at, choose(lane, splat(np.inf), read(open_toll, at)))
         for word in range(row_words):
             rows = plan.carriers[column * row_words + word] & ~plan.seen_rows[word]
             plan.seen_rows[word] |= rows
@@ -142,20 +129,20 @@ def _search(
 @inlined
 def _make_offers(market: Market, width: int, row: int, distance: float) -> None:
     for at in range(0, width, LANES):
-        price = add(load(market.cost, row * width + at), load(market.open_toll, at))
-        new, old = add(price, splat(distance)), load(market.offer, at)
-        store(market.offer, at, minimum(new, old))
-        store(
-            market.offered_by, at, choose(below(new, old), splat(row), load(market.offered_by, at))
+        price = read(market.cost, row * width + at) + read(market.open_toll, at)
+        new, old = price + splat(distance), read(market.offer, at)
+        write(market.offer, at, minimum(new, old))
+        write(
+            market.offered_by, at, choose(below(new, old), splat(row), read(market.offered_by, at))
         )
 
 
 @inlined
 def _best_offer(offer: Floats, width: int) -> tuple[int, float]:
-    lanes, groups = load(offer, 0), splat(0.0)
+    lanes, groups = read(offer, 0), splat(0.0)
     for at in range(LANES, width, LANES):
-        groups = choose(below(load(offer, at), lanes), splat(at), groups)
-        lanes = minimum(load(offer, at), lanes)
+        groups = choose(below(read(offer, at), lanes), splat(at), groups)
+        lanes = minimum(read(offer, at), lanes)
     best = smallest(lanes)
     worse = below(splat(best), lanes)
     lane = lowest_bit(~worse)
