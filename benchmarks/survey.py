@@ -2,7 +2,8 @@
 
 Each row runs in a process of its own, forked after a warm-up, and goes from vectors to the result:
 a job's time includes the neighbour search that it needs, and so does its peer's. The command line
-also pays for starting Python. A peer that outlasts --patience is stopped, and counts as that slow.
+also pays for starting Python. A peer that outlasts both --patience and 2.5 times our
+time is stopped, and counts as that slow.
 """
 
 import argparse
@@ -188,11 +189,12 @@ def main():
             continue
         arrays, labels = make_inputs(case)
         seconds, peak = in_own_process(lambda c=case, a=arrays, y=labels: ours(c, a, y))
-        peer = ("", 0) if options.no_peers else fastest_peer(case, arrays, labels, options.patience)
+        patience = max(options.patience, 2.5 * seconds)
+        peer = ("", 0) if options.no_peers else fastest_peer(case, arrays, labels, patience)
         share = ""
         if case.job in DENSE_WORK and case.through == "function":
             share = f"{DENSE_WORK[case.job](case.n, case.width) / seconds / rate:.0%}"
-        print_row(case.name, seconds, peak, *peer, options.patience, share)
+        print_row(case.name, seconds, peak, *peer, patience, share)
     for name, measure, peer, plain in file_rows(options.only):
         theirs = in_own_process(plain, options.patience)[0] if peer else 0
         print_row(name, *in_own_process(measure), peer, theirs, options.patience)

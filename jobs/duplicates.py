@@ -1,5 +1,7 @@
 """Duplicate rows, and the neighbours of the rows that remain without them."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,7 +75,11 @@ def groups(space: Space) -> Step:
 def distinct(space: Space, k: int) -> Step:
     """The step whose result is `Distinct`, with k neighbours a row or as many as there are."""
     k = min(k, space.n - 1)
-    return _keep_distinct(space.rows, search.nearest(space, k + _SPARE), groups(space), k)
+    arguments = space.rows, search.nearest(space, k + _SPARE), groups(space), k
+    if search.is_approximate(space):
+        probes = space.config[search.NeighborsSettings].probes
+        return _keep_distinct_roughly(*arguments, probes, space.config.seed)
+    return _keep_distinct(*arguments)
 
 
 @step("duplicates", version=1)
@@ -157,6 +163,31 @@ def _connect(
 def _keep_distinct(
     layout: Layout, space: Prepared, near: Neighbors, grouped: Groups, k: int
 ) -> Rounds[Distinct]:
+    return (yield from _distinct_rounds(layout, space, near, grouped, k, search.search_rounds))
+
+
+@step("duplicates", version=1, capacity="k")
+def _keep_distinct_roughly(
+    layout: Layout,
+    space: Prepared,
+    near: Neighbors,
+    grouped: Groups,
+    k: int,
+    probes: int,
+    seed: int,
+) -> Rounds[Distinct]:
+    by_index = partial(search.index_rounds, probes=probes, seed=seed)
+    return (yield from _distinct_rounds(layout, space, near, grouped, k, by_index))
+
+
+def _distinct_rounds(
+    layout: Layout,
+    space: Prepared,
+    near: Neighbors,
+    grouped: Groups,
+    k: int,
+    search_anew: Callable[[Layout, Prepared, int], Rounds[Neighbors]],
+) -> Rounds[Distinct]:
     if grouped.firsts is None:
         return Distinct(space.n, near)
     k = min(k, grouped.n_groups - 1)
@@ -164,7 +195,7 @@ def _keep_distinct(
     if k and grouped.n_groups * (k + _SPARE) < space.n * k:
         rows, numbers = yield from alone(_renumber, grouped.firsts)
         kept = yield from units.take_rounds(layout, space, (yield from alone(_read, rows)))
-        found = yield from search.search_rounds(layout, kept, k)
+        found = yield from search_anew(layout, kept, k)
         return Distinct(kept.n, Neighbors(found.distances, found.indices), rows, numbers)
     blocks = layout.blocks(space.n, 4096, 4 * near.distances.row_bytes)
     *lists, (rows, numbers) = yield [

@@ -114,6 +114,12 @@ def search_rounds(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
 def _search_index(
     layout: Layout, space: Prepared, k: int, probes: int, seed: int
 ) -> Rounds[Neighbors]:
+    return (yield from index_rounds(layout, space, k, probes, seed))
+
+
+def index_rounds(
+    layout: Layout, space: Prepared, k: int, probes: int, seed: int
+) -> Rounds[Neighbors]:
     first, *rest = (
         Shard(_approximate_block, space, rows, k, probes, seed)
         for rows in _row_blocks(layout, space, k)

@@ -1,6 +1,6 @@
 """Where shards run: threads in this process, local worker processes, or a Dask scheduler."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -73,6 +73,16 @@ class Workers:
     """The Dask client, unless the workers are threads of this process."""
     card: Card | None = None
     """The one with the least free memory."""
+    only: list[str] | None = None
+    """The addresses of those in use, if some of the client's are not."""
+
+    def compute(self, tasks: Sequence[Any]) -> list[Any]:
+        """The values of some Dask collections."""
+        if self.client is not None:
+            return list(self.client.compute(tasks, workers=self.only, sync=True))
+        from dask.base import compute
+
+        return list(compute(*tasks, scheduler=self.executor))
 
     @property
     def slots(self) -> int:
@@ -187,7 +197,7 @@ def _on_client(client: Any, hardware: Hardware, stack: ExitStack, say: Say) -> t
     executor = client.get_executor(pure=False, workers=only)
     stack.callback(executor.shutdown, wait=False)
     why_no_card = chosen[0].why_no_card and f"at {chosen[0].address}, {chosen[0].why_no_card}"
-    return Workers(executor, resources, len(chosen), client, card), why_no_card
+    return Workers(executor, resources, len(chosen), client, card, only), why_no_card
 
 
 def _free_memory(card: Card) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,9 +12,7 @@ from embedgeom.jobs import registry
 from embedgeom.jobs.job import Outcome
 from embedgeom.jobs.steps import Note
 from embedgeom.planner import Plan, Subject
-from embedgeom.schemas.records import Array
 from embedgeom.schemas.space import SpaceSpec
-from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.worker import Failure, Skipped
 
 Rows = list[dict[str, Any]]
@@ -23,17 +21,12 @@ Rows = list[dict[str, Any]]
 @dataclass
 class Collected:
     rows: dict[str, Rows] = field(default_factory=lambda: defaultdict(list))
-    arrays: dict[tuple[str, Subject], dict[str, Array]] = field(default_factory=dict)
-    """The stored columns of `points` and `edges`, for each space."""
 
     def add(self, job: str, subject: Subject, outcome: Outcome) -> None:
         for name, rows in outcome.rows.items():
             self.rows[name] += [{**subject.keys, **_known(row)} for row in rows]
         for note in outcome.notes:
             self.add_note(job, subject, note)
-        for name, columns in (("points", outcome.points), ("edges", outcome.edges)):
-            if columns and subject.variant == DEFAULT_VARIANT:
-                self.arrays.setdefault((name, subject), {}).update(columns)
 
     def add_note(self, job: str, subject: Subject, note: Note) -> None:
         spaces = dict(zip(("space_a", "space_b"), subject.spaces, strict=False))
@@ -41,20 +34,33 @@ class Collected:
         self.rows["notes"].append(row)
 
 
-def collect(plan: Plan, results: Mapping[str, Any]) -> Collected:
-    collected = Collected()
-    cells = {subject: {**subject.keys, **known} for subject, known in plan.cells.items()}
-    for subject, row in cells.items():
-        collected.rows["spaces" if len(subject.spaces) == 1 else "pairs"].append(row)
-    for job, subject, note in plan.notes:
-        collected.add_note(job, subject, note)
+def outcomes(plan: Plan, results: Mapping[str, Any]) -> Iterator[tuple[str, Subject, Outcome]]:
+    """What each job found out about each subject. A step that has no result leaves a note."""
     for job, subject, step in plan.targets:
         outcome = results[step.key]
         if isinstance(outcome, Skipped):
             outcome = Outcome(notes=[outcome.note])
         elif isinstance(outcome, Failure):
             outcome = Outcome(notes=[Note("failed", outcome.message)])
-        cells.get(subject, {}).update(_known(outcome.values))
+        yield job, subject, outcome
+
+
+def subject_rows(plan: Plan, results: Mapping[str, Any]) -> tuple[Rows, Rows]:
+    """The rows of `spaces`, and those of `pairs`."""
+    rows = {subject: {**subject.keys, **known} for subject, known in plan.cells.items()}
+    for _, subject, outcome in outcomes(plan, results):
+        rows.get(subject, {}).update(_known(outcome.values))
+    spaces = [row for subject, row in rows.items() if len(subject.spaces) == 1]
+    return spaces, [row for subject, row in rows.items() if len(subject.spaces) == 2]
+
+
+def collect(plan: Plan, results: Mapping[str, Any]) -> Collected:
+    """The rows of the small tables."""
+    collected = Collected()
+    collected.rows["spaces"], collected.rows["pairs"] = subject_rows(plan, results)
+    for job, subject, note in plan.notes:
+        collected.add_note(job, subject, note)
+    for job, subject, outcome in outcomes(plan, results):
         collected.add(job, subject, outcome)
     return collected
 

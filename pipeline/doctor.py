@@ -9,20 +9,25 @@ from importlib.metadata import distributions
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from embedgeom import cards, cluster
+from embedgeom import cards, cluster, partitions
 from embedgeom.cards import NoCard
 from embedgeom.cluster import Hardware
+from embedgeom.jobs import registry
 from embedgeom.jobs.steps import Device
 from embedgeom.measures import knn
 from embedgeom.one_call import MeasureWarning, measure
+from embedgeom.partitions import Partition
+from embedgeom.store import MemoryStore
+from embedgeom.worker import Resources, ShardContext
 
 TOLERANCE = 1e-4
 
 _PACKAGES = ("embedgeom", "numpy", "scipy", "numba", "dask", "distributed", "zarr", "pyarrow")
-_OPTIONAL = ("cupy", "dask-cuda", "dask-cudf", "cuml", "faiss")
+_OPTIONAL = ("cupy", "dask-cuda", "cudf", "dask-cudf", "cuml", "faiss")
 
 # Enough for the sparse eigensolver, which smaller graphs do not reach.
 _ROWS = 800
@@ -50,6 +55,20 @@ def _neighbors(**options: Any) -> Values:
     return np.hstack(knn(_spaces()[0], _K, **options))
 
 
+def _tables(device: Device, **options: Any) -> Values:
+    """Some edges, through the device's DataFrames and back, and their summary."""
+    values = {"source": np.arange(9) // 2, "target": np.arange(9), "ricci": _spaces()[0][:9, 0]}
+    values["ricci"][4] = np.nan
+    context = ShardContext(MemoryStore(), Resources(2**30, 1, 1, device), "")
+    stored = {name: context.write(column) for name, column in values.items()}
+    schema, names = registry.tables()["edges"].schema(), pa.array(list("876543210"))
+    edges = Partition("edges", schema, {"space": "x"}, slice(0, 9), stored, {}, names)
+    frame = partitions.build(context, edges)
+    table = partitions.to_arrow(frame, schema)
+    cells = [table[name].cast(pa.float64()).fill_null(-1) for name in values]
+    return np.hstack([*cells, partitions.summarise(frame, schema)["ricci"]])
+
+
 CHECKS: dict[str, Callable[..., Values]] = {
     "neighbors": _neighbors,
     "curvature": Check("curvature", ("mean_curvature", "curvature_fit"), 1, {"k": _K, "m": 3}),
@@ -62,6 +81,7 @@ CHECKS: dict[str, Callable[..., Values]] = {
     "matching": Check("matching", ("eer", "auc"), 2, {"repeats": 2}),
     "heat": Check("heat", ("heat",), 2, {}),
     "heat, probed": Check("heat", ("heat",), 2, {"exact_units": 0, "probes": 4}),
+    "tables": _tables,
 }
 
 

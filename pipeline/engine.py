@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from embedgeom import compiling
 from embedgeom.cluster import Workers
 from embedgeom.jobs.steps import Layout, NotApplicable, Rounds, Shard, Step, alone
 from embedgeom.outages import RESUME, Outage, lost_scheduler, stop_if_outage
@@ -219,6 +220,8 @@ class _Pass:
         future.add_done_callback(self.finished.put)
 
     def _receive(self, running: _Running, position: int, report: Report) -> None:
+        if report.has_compiled:
+            compiling.announce()
         if running.is_over:
             return
         running.work.seconds += report.seconds

@@ -10,9 +10,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, Literal
 
-from embedgeom import cluster, locks, manifest
+from embedgeom import cluster, large_tables, locks, manifest
 from embedgeom.cluster import Hardware, Workers
-from embedgeom.collect import collect, to_arrow
+from embedgeom.collect import collect, subject_rows, to_arrow
 from embedgeom.engine import Engine
 from embedgeom.ingest.paths import Location, file_sizes, is_partial, shown
 from embedgeom.inputs import (
@@ -26,7 +26,6 @@ from embedgeom.inputs import (
 )
 from embedgeom.jobs import registry
 from embedgeom.jobs.steps import Note
-from embedgeom.large_tables import LARGE_TABLES, part_shards
 from embedgeom.outages import stop_if_outage, using_scheduler, using_storage
 from embedgeom.planner import Plan, Subject, make_plan
 from embedgeom.progress import Progress
@@ -39,7 +38,7 @@ from embedgeom.schemas.study import Study, StudySpace
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.store import ZarrStore
 from embedgeom.study import load_study, locations
-from embedgeom.worker import Failure, ShardContext, run_shard
+from embedgeom.worker import Failure, ShardContext
 
 
 def run(
@@ -127,6 +126,7 @@ def _run_into(
         plan = make_plan(study, planned)
         for (dataset, name), notes in skipped.items():
             plan.notes += [("embed", Subject(dataset, (name,), DEFAULT_VARIANT), n) for n in notes]
+        # The engine looks again: until this run is registered, `gc` may delete what is seen here.
         needed = plan.graph.missing(plan.graph.stored(store))
         plan.graph.check_memory((node.step.key for node in needed), workers.resources.memory)
 
@@ -138,7 +138,10 @@ def _run_into(
         for path, values in uploads.items():
             store.put_array(path, values)
         engine = Engine(store, workers, study.chunk_rows, progress.on_shard)
-        results = _compute(plan, engine, publication, registration)
+        results = _compute(plan, engine, publication)
+        plan.ask_study_jobs(*subject_rows(plan, results))
+        registration.keep(plan.graph.nodes)
+        results = engine.run(plan.graph, results)
         progress.update("publishing", 1)
         with using_storage(out):
             _publish(plan, inputs, engine, results, publication, time.perf_counter() - started)
@@ -175,29 +178,22 @@ def _check_workers_share(store: ZarrStore, workers: Workers) -> None:
         )
 
 
-def _compute(
-    plan: Plan, engine: Engine, publication: Publication, registration: Registration
-) -> dict[str, Any]:
-    """Every result. The large tables are written here, since doing so may uncover damage."""
+def _compute(plan: Plan, engine: Engine, publication: Publication) -> dict[str, Any]:
+    """The results for spaces and pairs. Writing their large tables may uncover damage."""
+    context = ShardContext(engine.store, engine.workers.resources, "")
     while True:
         results = engine.run(plan.graph)
-        context = ShardContext(engine.store, engine.workers.resources, "")
-        collected = collect(plan, results)
-        futures = [
-            engine.workers.executor.submit(run_shard, shard, context, None)
-            for shard in part_shards(plan, collected, publication.folder)
-        ]
-        failures = [r for future in futures if isinstance(r := future.result().result, Failure)]
-        if not failures:
+        places = large_tables.cut(plan, results, publication.folder)
+        written: Any = large_tables.write(places, context, engine.workers)
+        if not (failures := [each for each in written if isinstance(each, Failure)]):
             break
         if not engine.repair(plan.graph, {each.damaged for each in failures if each.damaged}):
             stop_if_outage(failures[0].message)
             raise OSError(f"The tables could not be written: {failures[0].message}")
-    _check_parts_arrived(publication, len(futures))
-
-    plan.ask_study_jobs(collected.rows["spaces"], collected.rows["pairs"])
-    registration.keep(plan.graph.nodes)
-    return engine.run(plan.graph, results)
+    _check_parts_arrived(publication, len(places))
+    summaries = large_tables.summary_rows(places, written)
+    publication.write_table("summaries", to_arrow("summaries", summaries))
+    return results
 
 
 def _check_parts_arrived(publication: Publication, expected: int) -> None:
@@ -220,7 +216,7 @@ def _publish(
     seconds: float,
 ) -> None:
     rows = collect(plan, results).rows
-    for name in registry.tables().keys() - set(LARGE_TABLES):
+    for name in registry.tables().keys() - {*large_tables.LARGE_TABLES, "summaries"}:
         publication.write_table(name, to_arrow(name, rows[name], plan.study.space))
     publication.write_manifest(
         {

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom import blas, cards
+from embedgeom import blas, cards, compiling
 from embedgeom.ingest.paths import shown
 from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.steps import ALL, Context, Device, NotApplicable, Note, Shard
@@ -101,6 +101,7 @@ class Report:
     result: Any
     seconds: float = 0.0
     worker: str = ""
+    has_compiled: bool = False
 
 
 @dataclass(frozen=True)
@@ -227,7 +228,7 @@ def _clear_card() -> None:
 
 def run_shard(shard: Shard, context: ShardContext, record: str | None) -> Report:
     """Run a shard, and commit its result as `record` so that it need not run again."""
-    started = time.perf_counter()
+    started, compiled = time.perf_counter(), compiling.compilations.count
     _busy_threads.add(threading.get_ident())
     blas.set_threads(1)
     try:
@@ -241,7 +242,8 @@ def run_shard(shard: Shard, context: ShardContext, record: str | None) -> Report
     finally:
         _busy_threads.discard(threading.get_ident())
         blas.set_threads(1)
-    return Report(result, time.perf_counter() - started, f"{os.uname().nodename}:{os.getpid()}")
+    seconds, name = time.perf_counter() - started, f"{os.uname().nodename}:{os.getpid()}"
+    return Report(result, seconds, name, compiling.compilations.count > compiled)
 
 
 def _call(shard: Shard, context: ShardContext) -> Any:

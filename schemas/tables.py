@@ -106,6 +106,18 @@ EDGES = Table(
     "Each space's graph, in the default variant.",
     {**SPACE, "source": text("One end's item."), "target": text("The other end's item.")},
 )
+SUMMARIES = Table(
+    "summaries",
+    "How the real numbers in `points` and `edges` spread within each space.",
+    {**SPACE, "table": text("`points` or `edges`."), "column": text("One of its columns.")},
+    {
+        "n": count("Values that are not null."),
+        "mean": number("Their mean."),
+        "sd": number("Their standard deviation, dividing by n."),
+        "min": number("The smallest."),
+        "max": number("The largest."),
+    },
+)
 NOTES = Table(
     "notes",
     "What limits a result, and why a value is missing.",
@@ -121,4 +133,4 @@ NOTES = Table(
     },
 )
 
-CORE_TABLES = (SPACES, PAIRS, POINTS, EDGES, NOTES)
+CORE_TABLES = (SPACES, PAIRS, POINTS, EDGES, SUMMARIES, NOTES)

@@ -169,6 +169,16 @@ def test_recall_is_measured_and_a_low_one_is_noted(device):
     assert embedgeom.run({"a": x}, **study).table("spaces").neighbors_recall.isna().all()
 
 
+@pytest.mark.parametrize("device", ["cpu"])
+@pytest.mark.usefixtures("index_library")
+def test_many_duplicates_do_not_make_an_approximate_search_exact(device, monkeypatch):
+    x = noise(500, 4)
+    expected = embedgeom.dimension(x).id_mle
+    monkeypatch.setattr(search, "search_rounds", None)
+    found = embedgeom.dimension(x.repeat(2, axis=0), neighbors={"method": "approximate"})
+    assert found.id_mle == pytest.approx(expected, rel=0.01)
+
+
 def test_an_approximate_search_names_the_library_that_it_lacks(monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
     with pytest.raises(RuntimeError, match=r"needs faiss: pip install"):

@@ -1,6 +1,5 @@
 """Each route through the exact search gives the float64 brute force's answer."""
 
-
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist

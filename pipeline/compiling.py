@@ -1,0 +1,30 @@
+"""Noticing that Numba is compiling, so that a slow first run explains itself."""
+
+import logging
+from functools import cache
+
+from numba.core import event
+
+
+class _Counter(event.Listener):
+    """Loading a kernel from Numba's cache is no event."""
+
+    count = 0
+
+    def on_start(self, started: event.Event) -> None:
+        self.count += started.data["dispatcher"].py_func.__module__.startswith("embedgeom.")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+compilations = _Counter()
+"""Those begun in this process."""
+event.register("numba:compile", compilations)
+
+
+@cache
+def announce() -> None:
+    logging.getLogger("embedgeom").warning(
+        "Compiling kernels for this machine. It takes up to half a minute, and is done once."
+    )
