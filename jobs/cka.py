@@ -13,7 +13,8 @@ from embedgeom.schemas.tables import measure
 def of(pair: Pair) -> Step:
     pair.require("vectors", units=3)
     a, b = pair.a, pair.b
-    if moments.is_wide(a) or moments.is_wide(b):
+    # Whichever takes fewer operations: the rows' products, or the columns'.
+    if pair.n < (a.width or 0) + (b.width or 0):
         return _align_grams(moments.gram(a), moments.gram(b)).costing(memory=16 * pair.n**2)
     return _align(moments.between(a, b), moments.between(a, a), moments.between(b, b), pair.n)
 

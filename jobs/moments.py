@@ -70,14 +70,10 @@ class Moments(Record):
     trace_b: float
 
 
-def is_wide(space: Space) -> bool:
-    return (space.width or 0) > space.n
-
-
 @once_a_space
 def frame(space: Space) -> Step:
     """The step whose result is a `Frame` that is no wider than tall."""
-    if not is_wide(space):
+    if (space.width or 0) <= space.n:
         return _frame(space.rows)
     size = 24 * space.n * (space.width or 0)
     return _narrow(_frame(space.rows)).costing(memory=size, flops=size * space.n)

@@ -11,7 +11,7 @@
     spaces/                            what the studies' encoders made
 
 Arrays get unique names and records are replaced whole, so no writer needs a lock. Records are
-gzipped for the checksum: one that does not read back is treated as absent.
+in gzip files for the checksum alone: one that does not read back is treated as absent.
 """
 
 import gzip
@@ -135,7 +135,7 @@ class ZarrStore:
         return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
     def save(self, name: str, value: Any) -> None:
-        content = gzip.compress(records.dumps(value), 1)
+        content = gzip.compress(records.dumps(value), compresslevel=0)
         with using_storage(self.url):
             write_whole(f"{self.url}/{name}{RECORD}", content)
 

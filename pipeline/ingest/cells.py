@@ -55,6 +55,13 @@ def to_text(column: pd.Series) -> pa.Array:
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
+def trimmed(column: pd.Series) -> pd.Series:
+    """Text without the spaces around it, and null where nothing is left."""
+    cells = pc.utf8_trim_whitespace(pa.array(column))
+    cells = pc.if_else(pc.equal(cells, ""), None, cells)
+    return pd.Series(pd.arrays.ArrowStringArray(cells), column.index)
+
+
 def to_floats(column: pd.Series, origin: str) -> NDArray[np.float64]:
     """A column as numbers, with decimal points or commas. Empty cells and `NA` become NaN."""
     return to_float_rows(column.to_frame(), origin)[:, 0]
@@ -62,6 +69,8 @@ def to_floats(column: pd.Series, origin: str) -> NDArray[np.float64]:
 
 def to_float_rows(table: pd.DataFrame, origin: str) -> NDArray[np.float64]:
     """As `to_floats`, for columns that share one decimal mark."""
+    if all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in table.dtypes):
+        return np.asarray(table.to_numpy(np.float64, copy=True))
     values = np.empty(table.shape)
     with_commas: dict[int, pa.Array] = {}
     others: dict[int, pa.Array] = {}

@@ -4,8 +4,10 @@ kaldiio gets only open files, and only entries that are plain numbers: left to i
 run piped commands and unpickle entries.
 """
 
+import io
 import posixpath
 import re
+import struct
 from dataclasses import dataclass
 from itertools import groupby
 from typing import IO, Any
@@ -21,6 +23,11 @@ from embedgeom.ingest.paths import locate, open_binary, reading, shown
 from embedgeom.schemas.errors import InputError
 
 _BINARY = b"\0B"
+_VECTOR_HEADER = struct.Struct("<6si")
+_VECTOR_TYPES: dict[bytes, np.dtype[Any]] = {
+    b"\0BFV \4": np.dtype("<f4"),
+    b"\0BDV \4": np.dtype("<f8"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +42,7 @@ class _Entries:
         vectors = []
         for archive, places in groupby(self.places[rows].tolist(), key=lambda place: place[0]):
             url = self.archives[archive]
-            with reading(url), open_binary(url) as file:
+            with reading(url), _buffered(url) as file:
                 for _, offset in places:
                     file.seek(offset)
                     vectors.append(_vector(file, url, self.shape[1]))
@@ -44,7 +51,7 @@ class _Entries:
 
 def read_ark(request: Request) -> Array:
     ids, places = [], []
-    with open_binary(request.url) as file:
+    with _buffered(request.url) as file:
         while key := (matio.read_token(file) or "").strip():
             ids.append(key)
             places.append((0, file.tell()))
@@ -69,6 +76,12 @@ def read_scp(request: Request) -> Array:
         ids.append(entry[1])
         places.append((archives.setdefault(entry[2], len(archives)), int(entry[3] or 0)))
     return _array(ids, [_found(path, request) for path in archives], places, request.origin)
+
+
+def _buffered(url: str) -> IO[bytes]:
+    """Entries take many small reads, each of which would otherwise be a call into fsspec."""
+    raw: Any = open_binary(url)
+    return io.BufferedReader(raw, 2**16)
 
 
 def _array(ids: list[str], urls: list[str], places: list[tuple[int, int]], origin: str) -> Array:
@@ -100,11 +113,17 @@ def _found(archive: str, request: Request) -> str:
 
 def _vector(file: IO[bytes], url: str, width: int | None = None) -> NDArray[Any]:
     offset = file.tell()
-    start = file.read(len(_BINARY))
+    start = file.read(_VECTOR_HEADER.size)
+    if len(start) == _VECTOR_HEADER.size:
+        # Nearly every entry is of this kind, over which kaldiio takes several times as long.
+        kind, size = _VECTOR_HEADER.unpack(start)
+        if kind in _VECTOR_TYPES and size > 0 and width in (None, size):
+            dtype = _VECTOR_TYPES[kind]
+            return np.frombuffer(file.read(size * dtype.itemsize), dtype, size)
     file.seek(offset)
-    if start == _BINARY:
+    if start.startswith(_BINARY):
         values: NDArray[Any] = matio.read_matrix_or_vector(file)
-    elif start.lstrip(b" ")[:1] in (b"[", b""):
+    elif start[:2].lstrip(b" ")[:1] in (b"[", b""):
         values = _text_entry(file)
     else:
         raise InputError(

@@ -23,7 +23,7 @@ _BUILT_IN = {
     "zarr_files:read_zarr": (".zarr",),
     "arrow_files:read_parquet": (".parquet", ".pq"),
     "arrow_files:read_arrow": (".arrow", ".feather", ".ipc"),
-    "tables:read_text": TEXT_ENDINGS,
+    "wide_text:read_text": TEXT_ENDINGS,
     "hdf5_files:read_hdf5": (".h5", ".hdf5", ".hdf"),
     "matlab_files:read_mat": (".mat",),
     "tensor_files:read_safetensors": (".safetensors",),

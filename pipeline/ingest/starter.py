@@ -12,6 +12,7 @@ from embedgeom.ingest.contents import Request, Table
 from embedgeom.ingest.names import FIRM_ID_NAMES, LABEL_NAMES, find
 from embedgeom.ingest.opening import open_source, suggested_kind
 from embedgeom.ingest.paths import Location, locate, shown, suffix
+from embedgeom.ingest.tables import read_cells, read_head
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.space import SpaceSpec
 
@@ -73,8 +74,7 @@ def _is_items_file(url: str) -> bool:
     """A table with ids or labels, and either few numbers or a name such as `categories.csv`."""
     if suffix(url) not in registry.TEXT_ENDINGS:
         return False
-    contents = registry.read(Request(url))
-    assert isinstance(contents, Table)
+    contents = Table(read_cells(url, read_head(url)), named=False)
     header, body = contents.cells.iloc[0].dropna(), contents.cells.iloc[1:]
     if suggested_kind(contents) != "vectors" or not find(header, *FIRM_ID_NAMES, *LABEL_NAMES):
         return False

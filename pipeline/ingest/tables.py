@@ -8,17 +8,15 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import pandas as pd
 
-from embedgeom.ingest.cells import TEXT, is_number, place, to_floats
-from embedgeom.ingest.contents import Request, Table
+from embedgeom.ingest.cells import TEXT, is_number, place, trimmed
 from embedgeom.ingest.limits import check_loaded_size
 from embedgeom.ingest.names import is_index
 from embedgeom.ingest.paths import Location, locate, open_binary, reading, shown
 from embedgeom.schemas.errors import InputError
-
-__all__ = ["read_cells", "read_text", "read_text_table", "to_floats", "with_header"]
 
 # In order of preference: decimal commas may stand between the first three.
 _DELIMITERS = ("\t", ";", "|", ",")
@@ -27,32 +25,42 @@ _HEAD_LINES = 60
 _CELLS_AT_ONCE = 2**21
 
 
+class Head(NamedTuple):
+    """A file's first lines, and what they say of its layout."""
+
+    lines: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    delimiter: str
+    start: int
+    """The line, from 0, at which the table starts."""
+
+
 def read_text_table(path: Location) -> pd.DataFrame:
     """A table with a header. Cells are text, null where empty; the index is the line number."""
-    return with_header(read_cells(path), shown(path))
+    return with_header(read_cells(path, read_head(path)), shown(path))
 
 
-def read_text(request: Request) -> Table:
-    return Table(read_cells(request.url), named=False)
-
-
-def read_cells(path: Location) -> pd.DataFrame:
-    """As `read_text_table`, but any header is left as the first row."""
+def read_head(path: Location) -> Head:
     with reading(path):
         filesystem, inner_path = locate(path)
         check_loaded_size(filesystem.size(inner_path), shown(path))
         with _open_text(path) as file:
-            head = list(islice(file, _HEAD_LINES))
-        if any("\0" in line for line in head):
+            lines = list(islice(file, _HEAD_LINES))
+        if any("\0" in line for line in lines):
             raise UnicodeError
-        delimiter = _delimiter(head)
-        rows = [_split(line, delimiter) for line in head]
-        if not any(any(row) for row in rows):
-            raise InputError(f"{shown(path)} is empty. Check the path, or save it again.")
-        start = _first_row(head, rows)
-        width = max(len(row) for row in rows[start:])
-        cells = _parse(path, delimiter, start, width)
-    if header := _detached_header(head[:start], delimiter, rows[start]):
+        delimiter = _delimiter(lines)
+        rows = [_split(line, delimiter) for line in lines]
+    if not any(any(row) for row in rows):
+        raise InputError(f"{shown(path)} is empty. Check the path, or save it again.")
+    return Head(lines, rows, delimiter, _first_row(lines, rows))
+
+
+def read_cells(path: Location, head: Head) -> pd.DataFrame:
+    """As `read_text_table`, but any header is left as the first row."""
+    lines, rows, delimiter, start = head
+    with reading(path):
+        cells = _parse(path, delimiter, start, max(len(row) for row in rows[start:]))
+    if header := _detached_header(lines[:start], delimiter, rows[start]):
         above = pd.DataFrame([header], index=pd.Index([start], name="line"), dtype=TEXT)
         cells = pd.concat([above, cells]).astype(TEXT)
     last_line = cells.index[-1]
@@ -166,13 +174,8 @@ def _parse(path: Location, delimiter: str, start: int, width: int) -> pd.DataFra
             cells = pd.concat(chunks)
         except pd.errors.ParserError as error:
             raise _uneven(shown(path), str(error), start) from None
-    cells = pd.DataFrame({name: _trimmed(column) for name, column in cells.items()})
+    cells = pd.DataFrame({name: trimmed(column) for name, column in cells.items()})
     return cells.set_axis(pd.RangeIndex(start + 1, start + 1 + len(cells), name="line"))
-
-
-def _trimmed(column: pd.Series) -> pd.Series:
-    column = column.str.strip()
-    return column.mask(column == "")
 
 
 def _uneven(origin: str, problem: str, start: int) -> InputError:

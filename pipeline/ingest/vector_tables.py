@@ -9,10 +9,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedgeom.ingest import names
-from embedgeom.ingest.cells import is_missing, is_number, numeric_share, place, to_float_rows
+from embedgeom.ingest.cells import (
+    is_missing,
+    is_number,
+    is_typed_number,
+    numeric_share,
+    place,
+    to_float_rows,
+    to_text,
+)
 from embedgeom.ingest.contents import Array, Request, Table, not_vectors
 from embedgeom.ingest.items import counts_rows, label_column
 from embedgeom.ingest.memory import from_memory
@@ -34,7 +43,7 @@ def table_vectors(table: Table, request: Request) -> Array:
     elif has_header(table.cells, request):
         cells = with_header(table.cells, request.origin)
     else:
-        cells = _named_by_content(table.cells)
+        cells = named_by_content(table.cells)
 
     lists = [name for name, column in cells.items() if _holds_lists(column)]
     if (name := list_column(lists, request)) is not None:
@@ -174,11 +183,11 @@ def _refuse_total_row(values: NDArray[np.float64], about: pd.DataFrame, origin: 
             )
 
 
-def _named_by_content(cells: pd.DataFrame) -> pd.DataFrame:
+def named_by_content(cells: pd.DataFrame) -> pd.DataFrame:
     """With no header, text that is mostly distinct holds ids, and other text labels."""
     roles: dict[str, object] = {}
     for name, column in cells.items():
-        if column.notna().any() and numeric_share(column) <= 0.5:
+        if numeric_share(column) <= 0.5 and column.notna().any():
             distinct = 2 * column.nunique() > len(column) and "item" not in roles
             roles.setdefault("item" if distinct else "label", name)
     return cells.rename(columns={name: role for role, name in roles.items()})
@@ -190,11 +199,11 @@ def _names_a_role(first: pd.Series, request: Request) -> bool:
 
 
 def _holds_lists(column: pd.Series) -> bool:
-    return isinstance(column.iloc[0], list | tuple) or np.ndim(column.iloc[0]) > 0
+    first: Any = None if is_typed_number(column) else column.iloc[0]
+    return isinstance(first, list | tuple) or np.ndim(first) > 0
 
 
 def _is_whole(column: pd.Series) -> bool:
-    if column.dtype.kind in "biuf":
+    if is_typed_number(column):
         return bool(column.dtype.kind != "f")
-    cells = column.dropna().astype(str)
-    return len(cells) > 0 and bool(cells.str.fullmatch(r"[-+]?\d+").all())
+    return bool(pc.all(pc.match_substring_regex(to_text(column), r"^[-+]?\d+$")).as_py())

@@ -7,7 +7,7 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from embedgeom.ingest import chunk_writer, source, stored
+from embedgeom.ingest import chunks, source, stored
 from embedgeom.ingest.source import Items, hash_block, row_blocks
 from embedgeom.ingest.stored import has_space, import_space, read_space, write_space
 from embedgeom.schemas.errors import InputError
@@ -96,7 +96,7 @@ def test_a_write_killed_at_any_file_leaves_the_old_space_or_none(
 
         with monkeypatch.context() as patch:
             patch.setattr(stored, "_remove", lambda url: None)
-            for module in (stored, chunk_writer, stored.stored_items):
+            for module in (stored, chunks, stored.stored_items):
                 patch.setattr(module, "write_whole", dying)
             try:
                 put(to, vectors, start, 11, **options)

@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from embedgeom.ingest import limits
-from embedgeom.ingest.tables import read_text_table, to_floats
+from embedgeom.ingest import limits, wide_text
+from embedgeom.ingest.cells import to_floats
+from embedgeom.ingest.tables import read_text_table
 
 VALUES = [[0.5, 1.25], [-2, 3.5], [4.5, 6]]
 CLEAN = "item,label,d0,d1\na,x,0.5,1.25\nb,y,-2,3.5\nc,x,4.5,6\n"
@@ -27,6 +28,25 @@ SAME_AS_CLEAN = {
     "ids as index": CLEAN.removeprefix("item"),
     "row names from R": CLEAN.removeprefix("item,"),
 }
+
+
+@pytest.fixture(autouse=True, params=["as text", "as numbers"])
+def parsing(request, monkeypatch):
+    """Every case also tries the parser that is meant for wide files."""
+    if request.param == "as numbers":
+        monkeypatch.setattr(wide_text, "_FEWEST_COLUMNS", 1)
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_a_wide_regular_file_is_never_read_as_text(load, write, monkeypatch, header):
+    values = np.random.default_rng(0).normal(size=(90, 20))
+    ids, labels = [f"item, {row}" for row in range(90)], ["1.10", "1.1", None] * 30
+    about = {"item": ids, "label": labels} if header else {"item": ids}
+    table = pd.concat([pd.DataFrame(about), pd.DataFrame(values).add_prefix("d")], axis=1)
+    monkeypatch.setattr(wide_text, "read_cells", None)
+    opened = load(write(table.to_csv(index=False, header=header)))
+    assert_array_equal(opened.values, values)
+    assert (opened.ids, opened.labels) == (ids, labels if header else None)
 
 
 @pytest.mark.parametrize("variant", SAME_AS_CLEAN)
