@@ -16,6 +16,16 @@ def knn_sklearn(x, k):
     return NearestNeighbors(n_neighbors=k, n_jobs=-1).fit(x).kneighbors()
 
 
+def knn_tree(x, k):
+    from scipy.spatial import cKDTree
+
+    tree = cKDTree(x, leafsize=32)
+    # Queries in the tree's own order stay in the cache.
+    distances, indices = tree.query(x[tree.indices], k + 1, workers=-1)
+    back = np.argsort(tree.indices)
+    return distances[back, 1:], indices[back, 1:]
+
+
 def knn_faiss(x, k):
     import faiss
 

@@ -120,7 +120,10 @@ def _every_cka(*arrays):
 _PEERS = {
     "neighbors": {
         name: lambda x, y, labels, search=search: search(x, 50)
-        for name, search in reversed(peers.KNN.items())
+        for name, search in {
+            **dict(reversed(peers.KNN.items())),
+            "SciPy tree": peers.knn_tree,
+        }.items()
     },
     "dimension": {"scikit-dimension": _dimension},
     "curvature": {"SVD loop": _curvature},

@@ -23,6 +23,7 @@ from embedgeom.jobs.steps import (
     Shard,
     Step,
     alone,
+    row_numbers,
     split,
     step,
 )
@@ -107,8 +108,7 @@ def _fit_block(
     context: Context, space: Prepared, distinct: Distinct, rows: slice, fit: _Fit
 ) -> Array:
     neighbors = context.read(distinct.neighbors.indices, rows)[:, : fit.k]
-    points = np.arange(rows.start, rows.stop, dtype=np.int32)
-    wanted = distinct.in_space(context, np.column_stack([points, neighbors]))
+    wanted = distinct.in_space(context, np.column_stack([row_numbers(rows), neighbors]))
     point_bytes = 16 * fit.k * (space.values.shape[1] + 4 * fit.k)
     # A core is fastest on a batch that stays near its cache, and a card on one as large as fits.
     most = 4 * context.memory if context.device == "gpu" else 2**26

@@ -39,6 +39,12 @@ def search_clumps(
         radius = np.partition(away, k)[k]
         lines = np.flatnonzero(is_open & (away[rows] <= 4 * radius))
         is_open[lines] = False
+        if radius == 0:
+            # The pivot has k copies or more, and ties go to the first of them.
+            copies = np.flatnonzero(away == 0)[: k + 1]
+            listed = np.where(copies[:k] < rows[lines, None], copies[:k], copies[1:])
+            lists.distances[lines], lists.indices[lines], unsure[lines] = 0, listed, False
+            continue
         offsets = away[rows[lines]]
         reach = np.minimum(lists.distances[lines, -1], offsets + radius)
         ball = np.flatnonzero(away <= np.max(offsets + reach) * (1 + 1e-9))

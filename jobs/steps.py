@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, Self, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.schemas.records import Array, Record, describe, digest
@@ -124,6 +125,8 @@ class Layout:
     earlier: Any = None
     """For a step declared `incremental`: its result for the last version of the same space."""
     device: Device = "cpu"
+    kept_memory: int = 0
+    """Bytes that `Context.keep` holds on each worker."""
 
     def block_rows(self, rows: int, row_bytes: int = 1) -> int:
         """Rows a shard: the user's choice or `rows`, but fewer if they would not fit."""
@@ -150,6 +153,10 @@ def split_range(rows: slice, size: int) -> list[slice]:
     """As `split`, for rows that need not start at 0."""
     parts = split(rows.stop - rows.start, size)
     return [slice(rows.start + part.start, rows.start + part.stop) for part in parts]
+
+
+def row_numbers(block: slice) -> NDArray[np.int32]:
+    return np.arange(block.start, block.stop, dtype=np.int32)
 
 
 def overlap(a: slice, b: slice) -> range:

@@ -178,8 +178,14 @@ class _Pass:
         arguments = step.resolve(self.results)
         if _has_rounds(node):
             resources, earlier = self.workers.resources, self.engine.earlier(node)
-            memory, slots = resources.shard_memory, self.workers.slots
-            layout = Layout(memory, slots, self.engine.chunk_rows, earlier, resources.device)
+            layout = Layout(
+                resources.shard_memory,
+                self.workers.slots,
+                self.engine.chunk_rows,
+                earlier,
+                resources.device,
+                resources.kept_memory,
+            )
             rounds = step.kind.function(layout, **arguments)
             running = _Running(node, priority, rounds, self.store.load_all(node.shard_folder))
         else:

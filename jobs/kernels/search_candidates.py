@@ -110,7 +110,7 @@ def _offer(
                 listed_a[i, counts_a[i]] = rows_b[first_b + column]
                 counts_a[i] += 1
                 if counts_a[i] == capacity:
-                    _trim(for_a, i)
+                    trim(for_a, i)
             if is_mirrored:
                 continue
             hits = scores_below(tile, (line, start), bounds_b, first_b + start)
@@ -122,11 +122,12 @@ def _offer(
                 listed_b[j, counts_b[j]] = rows_a[i]
                 counts_b[j] += 1
                 if counts_b[j] == capacity:
-                    _trim(for_b, j)
+                    trim(for_b, j)
 
 
 @inlined
-def _trim(lists: Candidates, i: int) -> None:
+def trim(lists: Candidates, i: int) -> None:
+    """Cut list i down to size, and lower its bound to match."""
     scores, rows = lists.scores[i, : lists.counts[i]], lists.rows[i]
     bound = lists.bounds[i]
     if _count_below(scores, bound) > lists.most:
@@ -174,7 +175,7 @@ def pack(lists: Candidates) -> Floats:
     packed = np.full((len(lists.counts), 1 + 2 * lists.most), np.inf, np.float32)
     bits = packed.view(np.int32)
     for i in range(len(packed)):
-        _trim(lists, i)
+        trim(lists, i)
         packed[i, 0] = lists.bounds[i]
         for position in range(lists.counts[i]):
             packed[i, 1 + position] = lists.scores[i, position]
@@ -195,7 +196,7 @@ def absorb(lists: Candidates, first: int, packed: Floats) -> None:
             lists.rows[i, lists.counts[i]] = bits[line, 1 + lists.most + position]
             lists.counts[i] += score < lists.bounds[i]
         if lists.counts[i] > lists.most:
-            _trim(lists, i)
+            trim(lists, i)
 
 
 def unpack(packed: Floats) -> tuple[Ints, Floats]:

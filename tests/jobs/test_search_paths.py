@@ -5,8 +5,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import embedgeom
-from embedgeom.jobs import search, search_growth
-from embedgeom.jobs.kernels import integer_products, search_candidates, search_tiles
+from embedgeom.jobs import search, search_growth, search_panels, search_ranking
+from embedgeom.jobs.kernels import integer_products, search_candidates, search_exact, search_tiles
 from embedgeom.one_call import session
 from embedgeom.worker import Resources
 
@@ -53,13 +53,13 @@ def test_both_kinds_of_product_find_the_same_neighbours(products, chunk_rows):
 def test_tight_clumps_are_settled_without_searching_the_whole_space(monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(6, 20))[rng.integers(6, size=1500)] + 1e-5 * rng.normal(size=(1500, 20))
-    left_over, search_again = [], search.search_again
+    left_over, search_again = [], search_ranking.search_again
 
     def counting(context, space, rows, chosen, *rest):
         left_over.append(chosen.sum())
         search_again(context, space, rows, chosen, *rest)
 
-    monkeypatch.setattr(search, "search_again", counting)
+    monkeypatch.setattr(search_ranking, "search_again", counting)
     assert (embedgeom.knn(x, 10)[1] == brute_force(x, 10)).all()
     assert sum(left_over) < 50
 
@@ -99,6 +99,22 @@ def test_growth_equals_a_fresh_search(products, monkeypatch, shape, n_new, chunk
     assert added == [n_new]
     np.testing.assert_array_equal(indices, brute_force(x / size, 12))
     np.testing.assert_allclose(distances, embedgeom.knn(x, 12)[0], rtol=1e-14)
+
+
+@pytest.mark.parametrize("shape", GROWING)
+@pytest.mark.parametrize(("n", "width", "k"), [(700, 8, 5), (513, 3, 5), (640, 1, 2), (100, 2, 1)])
+def test_a_tree_finds_the_same_neighbours(monkeypatch, shape, n, width, k):
+    x = GROWING[shape](np.random.default_rng(n))[:n, :width]
+    monkeypatch.setattr(search_panels, "search", None)
+    indices = embedgeom.knn(x, k, chunk_rows=300)[1]
+    size = 2.0 ** {"huge": 664, "tiny": -664}.get(shape, 0)
+    np.testing.assert_array_equal(indices, brute_force(x / size, k))
+
+
+def test_rows_with_many_copies_list_the_first_ones_without_a_search(monkeypatch):
+    x = np.eye(12)[np.random.default_rng(0).integers(5, size=600)]
+    monkeypatch.setattr(search_exact, "search_vectors", None)
+    assert (embedgeom.knn(x, 30)[1] == brute_force(x, 30)).all()
 
 
 def test_a_very_long_list_is_in_order():

@@ -96,7 +96,7 @@ def test_a_worker_is_killed_in_each_kind_of_step(tmp_path):
     env = faults.killing_workers(tmp_path / "deaths", "{module}")
     status, messages = faults.command("run", study, "--workers", 1, env=env)
     assert status in (0, 1), messages
-    assert set(os.listdir(tmp_path / "deaths")) >= {"prepare", "search", "large_tables"}
+    assert set(os.listdir(tmp_path / "deaths")) >= {"prepare", "search_panels", "large_tables"}
     assert_same_tables(embedgeom.run(study), embedgeom.run(study, out=tmp_path / "clean"))
 
 

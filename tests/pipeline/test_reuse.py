@@ -16,7 +16,7 @@ from embedgeom import inputs
 from embedgeom.cluster import Hardware
 from embedgeom.forecast import forecast
 from embedgeom.ingest.stored import import_space
-from embedgeom.jobs import search, search_growth
+from embedgeom.jobs import search_growth, search_panels
 from embedgeom.jobs.steps import Shard
 from embedgeom.schemas.records import stored_paths
 from embedgeom.schemas.space import SpaceSpec
@@ -147,7 +147,7 @@ def searched(monkeypatch):
             sizes.append(len(arguments[1]))
         return Shard(function, *arguments)
 
-    monkeypatch.setattr(search, "Shard", spy)
+    monkeypatch.setattr(search_panels, "Shard", spy)
     monkeypatch.setattr(search_growth, "Shard", spy)
     return sizes
 
