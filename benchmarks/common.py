@@ -46,6 +46,15 @@ def command(*arguments):
     return seconds, peak
 
 
+def own_python(*packages):
+    """The Python of an environment in `.cache/`, for a peer whose pins clash with ours."""
+    environment = Path(__file__).parents[1] / ".cache" / packages[0].partition("=")[0]
+    python = environment / "bin" / "python"
+    subprocess.run(["uv", "venv", "-q", "--allow-existing", "-p", "3.11", environment], check=True)
+    subprocess.run(["uv", "pip", "install", "-q", "-p", python, *packages], check=True)
+    return python
+
+
 def paper_study(folder, n_labels=1249, shape=clustered, jobs=(*PAPER_JOBS, "correlate")):
     """Write seven spaces of simulated faces and voices, and return their study file."""
     folder = Path(folder)

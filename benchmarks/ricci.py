@@ -20,6 +20,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from common import own_python
 from dask.system import CPU_COUNT
 from scipy import sparse
 from scipy.linalg import expm
@@ -117,12 +118,8 @@ def against_orcut(args: argparse.Namespace) -> None:
 
 
 def against_graph_ricci_curvature(args: argparse.Namespace) -> None:
-    environment = ROOT / ".cache" / "GraphRicciCurvature"
-    python = environment / "bin" / "python"
-    subprocess.run(["uv", "venv", "-q", "--allow-existing", "-p", "3.11", environment], check=True)
     # Without a lower bound, the resolver keeps the newest NumPy and goes back to SciPy 1.6.
-    packages = ["GraphRicciCurvature==0.6.1", "scipy>=1.13"]
-    subprocess.run(["uv", "pip", "install", "-q", "-p", python, *packages], check=True)
+    python = own_python("GraphRicciCurvature==0.6.1", "scipy>=1.13")
 
     n = args.points[0]
     graph = knn_graph(make_points(args.shape, n), 15).sign()

@@ -14,10 +14,12 @@ import shutil
 import tempfile
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import survey_peers
 from common import ROWS_A_LABEL, command, describe_machine, timed
 from shapes import SHAPES
@@ -55,7 +57,7 @@ FUNCTIONS = {
 # The matrix products behind a job, in float32 operations. A search needs half of all pairs.
 DENSE_WORK = {
     "neighbors": lambda n, width: n * n * width,
-    "cka": lambda n, width: 2 * 4 * n * width * min(n, width),
+    "cka": lambda n, width: 2 * min(4 * n * width**2, 2 * n**2 * width),
 }
 
 
@@ -134,18 +136,22 @@ def in_own_process(function, patience=None):
     try:
         return reader.recv() if reader.poll(patience) else (np.inf, 0)
     finally:
+        for child in psutil.Process(process.pid).children(recursive=True):
+            child.kill()
         process.kill()
         process.join()
 
 
 def fastest_peer(case, arrays, labels, patience):
     """The name and seconds of the quickest, where a later peer gets only the time to beat."""
+
+    def measure(peer):
+        seconds, result = timed(lambda: peer(*arrays, labels), budget=1)
+        return float(result) if isinstance(result, survey_peers.OwnTime) else seconds, None
+
     best_name, best = "", np.inf
     for name, peer in survey_peers.for_job(case.job, case.n, case.spaces, case.through).items():
-        seconds, _ = in_own_process(
-            lambda peer=peer: (timed(lambda: peer(*arrays, labels), budget=1)[0], None),
-            min(patience, 1.2 * best + 1),
-        )
+        seconds, _ = in_own_process(partial(measure, peer), min(patience, 1.2 * best + 1))
         if seconds < best or not best_name:
             best_name, best = name, seconds
     return best_name, best
@@ -178,7 +184,9 @@ def main():
     arrays, labels = make_inputs(Case("", 1000, 16))
     for function in FUNCTIONS.values():
         function(*arrays, labels)
+    embedgeom.knn(arrays[0][:, :8], 5)
     embedgeom.run({"a": arrays[0][:100], "b": arrays[1][:100]})
+    survey_peers.dadapy_python()
     rate = in_own_process(product_rate)[0]
 
     print(f"{describe_machine()}; float32 products at {rate / 1e9:.0f} GFLOP/s\n")

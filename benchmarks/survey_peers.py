@@ -1,6 +1,10 @@
 """Each job from vectors to its result, as a user would put it together from other libraries."""
 
 import itertools
+import os
+import subprocess
+import tempfile
+from functools import cache
 
 import networkx as nx
 import numpy as np
@@ -10,6 +14,7 @@ import peers
 import rsatoolbox
 import skdim
 import sklearn.cross_decomposition  # noqa: F401
+from common import own_python
 from scipy import sparse
 from scipy.linalg import eigh
 from scipy.sparse import csgraph
@@ -25,6 +30,35 @@ def _dimension(x, y, labels):
     distances, indices = _search(x, 20)
     skdim.id.MLE(K=20).fit(x, precomputed_knn_arrays=(distances, indices), comb="mean")
     return 1 / np.mean(np.log(distances[:, 1] / distances[:, 0]))
+
+
+class OwnTime(float):
+    """Seconds that a peer measured itself, in another environment."""
+
+
+_DADAPY = """
+import sys, time
+import dadapy, numpy as np
+
+x, times = np.load(sys.argv[1]).astype(float), []
+while len(times) < 3 and sum(times) < 1:
+    started = time.perf_counter()
+    dadapy.Data(x, maxk=20, n_jobs=int(sys.argv[2])).compute_id_2NN(algorithm="ml")
+    times.append(time.perf_counter() - started)
+print(min(times))
+"""
+
+
+@cache
+def dadapy_python():
+    return own_python("dadapy==0.3.4")
+
+
+def _dadapy(x, y, labels):
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := f"{folder}/x.npy", x)
+        line = [dadapy_python(), "-W", "ignore", "-c", _DADAPY, path, str(os.cpu_count())]
+        return OwnTime(subprocess.run(line, check=True, capture_output=True).stdout.split()[-1])
 
 
 def _curvature(x, y, labels):
@@ -125,7 +159,7 @@ _PEERS = {
             "SciPy tree": peers.knn_tree,
         }.items()
     },
-    "dimension": {"scikit-dimension": _dimension},
+    "dimension": {"DADApy": _dadapy, "scikit-dimension": _dimension},
     "curvature": {"SVD loop": _curvature},
     "compactness": {"NumPy": _compactness},
     "spectrum": {"SciPy": lambda x, y, labels: peers.spectrum(*_search(x, 20))},

@@ -99,9 +99,9 @@ def _pick(context: Context, values: Array, rows: Ints) -> Array:
 def _pieces(
     context: Context, values: Array, block: slice, size: int
 ) -> Iterator[tuple[Ints, Floats]]:
-    """A block's row numbers and values, a few at a time. Each stored part is read once."""
-    for part in values.ranges:
-        if shared := overlap(part, block):
+    """A block's row numbers and values, a few at a time. Each chunk is read once."""
+    for chunk in values.chunks:
+        if shared := overlap(chunk, block):
             rows = np.arange(shared.start, shared.stop)
             held = context.read(values, slice(shared.start, shared.stop))
             yield from ((rows[piece], held[piece]) for piece in split(len(rows), size))

@@ -36,7 +36,6 @@ from embedgeom.schemas.records import Damaged
 from embedgeom.schemas.versions import STORE_FORMAT, refuse_newer
 
 RECORD = ".json.gz"
-_CHUNK_BYTES = 2**22
 _UPLOADS = 4
 
 
@@ -158,7 +157,7 @@ class ZarrStore:
         return path
 
     def put_array(self, path: str, values: NDArray[Any]) -> None:
-        url, size = f"{self.url}/{path}", -(-len(values) // -(-values.nbytes // _CHUNK_BYTES))
+        url, size = f"{self.url}/{path}", records.chunk_rows(len(values), values[0].nbytes)
 
         def write(start: int) -> None:
             chunks.write_chunk(url, start // size, values[start : start + size], size)

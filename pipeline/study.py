@@ -5,26 +5,20 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from embedgeom.ingest.paths import open_binary, reading, shown
 from embedgeom.jobs import registry
 from embedgeom.jobs.job import Config
-from embedgeom.schemas.encoding import Preprocess
 from embedgeom.schemas.errors import InputError, suggestion
-from embedgeom.schemas.study import SPACE_DEFAULTS, PairRule, Study, StudySpace
+from embedgeom.schemas.study import SPACE_DEFAULTS, Study, StudySpace
 from embedgeom.schemas.tables import DEFAULT_VARIANT
-
-M = TypeVar("M", bound=BaseModel)
+from embedgeom.study_errors import validated
+from embedgeom.study_paths import resolve, resolve_paths, resolve_setting, resolve_space
 
 _SWEEPABLE = ("seed", "match", "preset", "normalize", "duplicate_tolerance")
-_NESTED: dict[str, type[BaseModel]] = {
-    "space": StudySpace,
-    "pairs": PairRule,
-    "preprocess": Preprocess,
-}
 
 
 @dataclass(frozen=True)
@@ -66,15 +60,15 @@ def load_study(
         raise InputError(
             f"A {type(source).__name__} is not a study. Give a file, a Study or a dict of arrays."
         )
-    fields = _resolve_paths(fields, folder)
+    fields = resolve_paths(fields, folder)
     for key, value in (changes or {}).items():
-        fields = _changed(fields, key, _resolve_setting(key, value, os.getcwd()))
+        fields = _changed(fields, key, resolve_setting(key, value, os.getcwd()))
     shared = {key: value for key, value in (every_space or {}).items() if value is not None}
     if shared and isinstance(fields.get("space"), list):
-        shared = _resolve_space(shared, os.getcwd())
+        shared = resolve_space(shared, os.getcwd())
         fields["space"] = [{**space, **shared} for space in fields["space"]]
     _check_keys(fields, origin)
-    study = _validate(Study, fields, origin)
+    study = validated(Study, fields, origin)
     _check_names(study, origin)
     variants(study, origin)
     return study
@@ -123,7 +117,7 @@ def variants(study: Study, origin: str = "The study") -> list[Variant]:
             fields = _changed(_fields(study), key, value)
             if key in SPACE_DEFAULTS:
                 fields["space"] = [{**space, key: value} for space in fields["space"]]
-            varied = _validate(Study, fields, f"{origin}, [sweep]")
+            varied = validated(Study, fields, f"{origin}, [sweep]")
             found[name] = Variant(name, varied, _config(varied, f"{origin}, [sweep]"))
     return list(found.values())
 
@@ -138,14 +132,6 @@ def locations(study: Study) -> tuple[str | None, str | None]:
         store = f"{before.rpartition('/')[0] if dated else before.rstrip('/')}/store.zarr"
     today = date.today().isoformat()
     return study.out.replace("{date}", today).rstrip("/"), store.replace("{date}", today)
-
-
-def resolve(path: Any, folder: str) -> Any:
-    """A path made absolute. URLs and objects stay as they are."""
-    if not isinstance(path, str | os.PathLike) or "://" in os.fspath(path):
-        return path
-    joined = os.path.join(folder, os.path.expanduser(path))
-    return joined if "://" in joined else os.path.abspath(joined)
 
 
 def _read_toml(path: str) -> dict[str, Any]:
@@ -183,42 +169,6 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + key, value
 
 
-def _resolve_setting(key: str, value: Any, folder: str) -> Any:
-    if key in ("out", "store"):
-        return resolve(value, folder)
-    name, _, setting = key.partition(".")
-    if name not in registry.jobs():
-        return value
-    if isinstance(value, Mapping) and not setting:
-        return {k: _resolve_setting(f"{name}.{k}", v, folder) for k, v in value.items()}
-    return resolve(value, folder) if setting in registry.jobs()[name].settings.files else value
-
-
-def _resolve_paths(fields: Mapping[str, Any], folder: str) -> dict[str, Any]:
-    resolved = {key: _resolve_setting(key, value, folder) for key, value in fields.items()}
-    if isinstance(spaces := fields.get("space"), list):
-        resolved["space"] = [
-            _resolve_space(space, folder) if isinstance(space, dict) else space for space in spaces
-        ]
-    return resolved
-
-
-def _resolve_space(fields: dict[str, Any], folder: str) -> dict[str, Any]:
-    space = dict(fields)
-    for key in ("source", "items", "label_map"):
-        if key == "items" and isinstance(space.get(key), list | tuple):
-            space[key] = [resolve(path, folder) for path in space[key]]
-        elif key in space:
-            space[key] = resolve(space[key], folder)
-    # These name either a model on a hub or a file beside the study.
-    for key, prefix in (("encoder", "onnx:"), ("encoder", "hf:"), ("checkpoint", "")):
-        if isinstance(name := space.get(key), str) and name.startswith(prefix):
-            path = resolve(name.removeprefix(prefix), folder)
-            if prefix == "onnx:" or os.path.exists(path):
-                space[key] = prefix + path
-    return space
-
-
 def _check_keys(fields: Mapping[str, Any], origin: str) -> None:
     known = [*Study.model_fields, *registry.jobs()]
     for key in fields.keys() - known:
@@ -234,7 +184,7 @@ def _config(study: Study, origin: str) -> Config:
         table = tables.get(name, {})
         if study.preset and isinstance(table, Mapping):
             table = {**job.settings.paper, **table}
-        settings[name] = _validate(job.settings, table, origin, name)
+        settings[name] = validated(job.settings, table, origin, name)
     return Config(settings, study.seed)
 
 
@@ -251,38 +201,3 @@ def _check_names(study: Study, origin: str) -> None:
                 f"{origin}: the tag {tag!r} of space {space.name!r} is already a column of "
                 "`spaces`. Rename the tag."
             )
-
-
-def _validate(model: type[M], fields: Any, origin: str, table: str | None = None) -> M:
-    try:
-        return model.model_validate(fields)
-    except ValidationError as error:
-        problems = error.errors()
-    # A misspelt key also makes the right one go missing, and is the better thing to report.
-    problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
-    path, owner, value = [table] if table else [], dict(model.model_fields), fields
-    for part in problem["loc"]:
-        if isinstance(part, int) and path == ["space"]:
-            value = value[part]
-            path = [f"space[{value.get('name', part) if isinstance(value, dict) else part}]"]
-        elif part in owner or (isinstance(value, Mapping) and part in value):
-            path.append(str(part))
-            value = value.get(part) if isinstance(value, Mapping) else None
-            owner = dict(_NESTED[str(part)].model_fields) if part in _NESTED else owner
-    key = ".".join(path)
-    if problem["type"] == "extra_forbidden":
-        word = str(problem["loc"][-1])
-        hint = suggestion(word, owner) if owner else f"{table} has no settings."
-        if path[0].startswith("space") and word in Study.model_fields:
-            hint = "Move it above the first [[space]]."
-        raise InputError(f"{origin} has an unknown key {key!r}. {hint}")
-    if problem["type"] == "missing":
-        raise InputError(f"{origin} lacks {'a [[space]]' if key == 'space' else key}. Add it.")
-    rules = dict.fromkeys(
-        p["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        for p in problems
-        if p["input"] is problem["input"]
-    )
-    given = shown(repr(problem["input"]))
-    subject = key if isinstance(problem["input"], Mapping) else f"{key} = {given[:80]}"
-    raise InputError(f"{origin}: {subject} is not valid: {'; or '.join(rules)}.")

@@ -12,6 +12,8 @@ from typing import Any, ClassVar, Self, dataclass_transform
 import numpy as np
 from numpy.typing import NDArray
 
+_CHUNK_BYTES = 2**22
+
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 class Record:
@@ -27,6 +29,11 @@ class Record:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
         if Record._types.setdefault(cls.__name__, cls).__module__ != cls.__module__:
             raise TypeError(f"There is already a record type named {cls.__name__}.")
+
+
+def chunk_rows(n_rows: int, row_bytes: int) -> int:
+    """The rows in each Zarr chunk of a `Part`."""
+    return math.ceil(n_rows / math.ceil(n_rows * row_bytes / _CHUNK_BYTES)) if n_rows else 1
 
 
 class Part(Record):
@@ -60,6 +67,14 @@ class Array(Record):
         """Each part's rows. A read within one of these is the cheapest."""
         ends = accumulate((part.n_rows for part in self.parts), initial=0)
         return [slice(start, stop) for start, stop in pairwise(ends)]
+
+    @property
+    def chunks(self) -> Iterator[slice]:
+        """Each chunk's rows. They are read whole, and are small enough to stay in a cache."""
+        for part in self.ranges:
+            size = chunk_rows(part.stop - part.start, self.row_bytes)
+            for start in range(part.start, part.stop, size):
+                yield slice(start, min(start + size, part.stop))
 
     @classmethod
     def concatenate(cls, arrays: Iterable["Array"]) -> Self:

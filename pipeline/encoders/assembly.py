@@ -1,7 +1,5 @@
 """From the parts that workers wrote to a SPACE.zarr."""
 
-import hashlib
-import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -17,10 +15,7 @@ from embedgeom.ingest.paths import shown
 from embedgeom.ingest.source import Items, row_blocks
 from embedgeom.ingest.stored import has_space, read_space, write_space
 from embedgeom.schemas.errors import InputError
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
+from embedgeom.schemas.records import digest
 
 
 def current_provenance(url: str, command: str) -> dict[str, Any]:

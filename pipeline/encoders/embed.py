@@ -12,7 +12,7 @@ from urllib.parse import quote
 from dask.system import CPU_COUNT
 
 from embedgeom.encoders import worker
-from embedgeom.encoders.assembly import assemble, current_provenance, digest
+from embedgeom.encoders.assembly import assemble, current_provenance
 from embedgeom.encoders.corpus import Content, Item, read_corpus
 from embedgeom.encoders.encoder import Encoder, listed
 from embedgeom.encoders.parts import Parts
@@ -20,6 +20,7 @@ from embedgeom.encoders.registry import SELECTION_OPTIONS, find_encoder
 from embedgeom.encoders.selection import select
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.records import digest
 from embedgeom.schemas.space import Tag
 
 T = TypeVar("T")

@@ -7,6 +7,7 @@ from zarr.codecs import Crc32cCodec
 
 from embedgeom import store
 from embedgeom.ingest.paths import locate
+from embedgeom.schemas import records
 from embedgeom.schemas.records import Damaged
 
 ROWS = [slice(None), slice(0, 1), slice(30, 77), slice(100, 101), slice(50, 50)]
@@ -14,7 +15,7 @@ ROWS = [slice(None), slice(0, 1), slice(30, 77), slice(100, 101), slice(50, 50)]
 
 @pytest.fixture(params=["folder", "url"])
 def small_chunks(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "_CHUNK_BYTES", 64)
+    monkeypatch.setattr(records, "_CHUNK_BYTES", 64)
     return store.ZarrStore(str(tmp_path) if request.param == "folder" else f"memory:/{tmp_path}")
 
 
