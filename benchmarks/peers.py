@@ -2,12 +2,19 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import eigsh
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
+
+
+@cache
+def _libraries():
+    """Finding them takes 10 ms, which is no peer's fault."""
+    return ThreadpoolController()
 
 
 def knn_sklearn(x, k):
@@ -48,7 +55,7 @@ def knn_numpy(x, k):
         squares = 2 * (np.take_along_axis(kept, order, 1) + halves[start : start + 512, None])
         return np.sqrt(np.maximum(squares, 0)), np.take_along_axis(nearest, order, 1)
 
-    with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
+    with _libraries().limit(limits=1), ThreadPoolExecutor(os.cpu_count()) as pool:
         return tuple(map(np.vstack, zip(*pool.map(block, range(0, len(x), 512)), strict=True)))
 
 
@@ -62,7 +69,7 @@ def dimension(distances, k=20):
 def curvature_loop(x, indices, points, m, ridge=1e-6):
     """The mean curvature at some points, one SVD after another."""
     means = []
-    with threadpool_limits(1):  # Threads slow matrices this small.
+    with _libraries().limit(limits=1):  # Threads slow matrices this small.
         for point in points:
             offsets = x[indices[point]].astype(np.float64) - x[point]
             radius = np.sqrt(np.mean(np.sum(offsets**2, axis=1)))

@@ -103,7 +103,7 @@ def make_inputs(case):
 def ours(case, arrays, labels):
     """Seconds, and peak bytes if another process did the work."""
     if case.through == "function":
-        return timed(lambda: FUNCTIONS[case.job](*arrays, labels), budget=2)[0], None
+        return timed(lambda: FUNCTIONS[case.job](*arrays, labels), 20, budget=2)[0], None
     jobs = None if case.job == "all" else [case.job]
     with tempfile.TemporaryDirectory() as folder:
         files = [f"{folder}/s{number}.npy" for number in range(len(arrays))]
@@ -146,7 +146,7 @@ def fastest_peer(case, arrays, labels, patience):
     """The name and seconds of the quickest, where a later peer gets only the time to beat."""
 
     def measure(peer):
-        seconds, result = timed(lambda: peer(*arrays, labels), budget=1)
+        seconds, result = timed(lambda: peer(*arrays, labels), 20, budget=2)
         return float(result) if isinstance(result, survey_peers.OwnTime) else seconds, None
 
     best_name, best = "", np.inf

@@ -66,9 +66,9 @@ def file_rows(only):
                 write(path := f"{folder}/x.{ending}", clustered(25_000, 256))
                 yield (
                     name,
-                    lambda path=path: (timed(lambda: _read(path), budget=3)[0], None),
+                    lambda path=path: (timed(lambda: _read(path), 20, budget=2)[0], None),
                     library,
-                    lambda path=path, read=read: (timed(lambda: read(path), budget=3)[0], None),
+                    lambda path=path, read=read: (timed(lambda: read(path), 20, budget=2)[0], None),
                 )
 
         study, out = paper_study(Path(folder) / "study", 100), f"{folder}/study/results"

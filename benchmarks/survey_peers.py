@@ -23,7 +23,7 @@ from sklearn.preprocessing import normalize
 
 
 def _search(x, k):
-    return (peers.knn_faiss if len(x) > 50_000 else peers.knn_numpy)(x, k)
+    return (peers.knn_numpy if 500 < len(x) <= 50_000 else peers.knn_faiss)(x, k)
 
 
 def _dimension(x, y, labels):

@@ -24,6 +24,7 @@ from embedgeom.schemas.records import Array, Record
 
 _PANELS = 16
 _SMALLEST_PANEL = 8192
+"""At width 256 or less. Fewer wide rows repay a shard."""
 
 
 class _Found(Record):
@@ -39,19 +40,21 @@ class _Found(Record):
 
 def search(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
     width = space.values.shape[1]
-    row_bytes = 2 * (tiles.panel_row_bytes(width) + 24 * candidates.list_size(k) + 160)
+    sought = tiles.with_spares(k, width)
+    row_bytes = 2 * (tiles.panel_row_bytes(width) + 24 * candidates.list_size(sought) + 160)
     # Each panel adds a partial list for every row, so there are only enough to fill the slots.
     n_panels = min(_PANELS, 2 * layout.slots)
-    size = layout.block_rows(max(_SMALLEST_PANEL, -(-space.n // n_panels)), row_bytes)
+    fewest = min(_SMALLEST_PANEL, max(tiles.TILE, _SMALLEST_PANEL * 256 // width))
+    size = layout.block_rows(max(fewest, -(-space.n // n_panels)), row_bytes)
     found: list[_Found] = yield [
-        Shard(_search_within, space, rows, k) for rows in split(space.n, size)
+        Shard(_search_within, space, rows, sought) for rows in split(space.n, size)
     ]
-    across = yield [Shard(_search_across, space, a, b, k) for a, b in combinations(found, 2)]
+    across = yield [Shard(_search_across, space, a, b, sought) for a, b in combinations(found, 2)]
     found = [*found, *chain.from_iterable(across)]
 
     merges = []
     block_rows = max(min(4096, space.n // layout.slots + 1), space.n // 256, 512)
-    for block in layout.blocks(space.n, block_rows, 64 * candidates.list_size(k)):
+    for block in layout.blocks(space.n, block_rows, 64 * candidates.list_size(sought)):
         parts = [each for each in found if overlap(each.rows, block)]
         merges.append(Shard(_merge, space, block, parts, k))
     return join_lists((yield merges), space.fingerprints)
@@ -91,7 +94,7 @@ def _merge(
     context: Context, space: Prepared, block: slice, parts: list[_Found], k: int
 ) -> Neighbors:
     rows = row_numbers(block)
-    merged = candidates.empty_candidates(len(rows), k)
+    merged = candidates.empty_candidates(len(rows), tiles.with_spares(k, space.values.shape[1]))
     for part in parts:
         shared = overlap(part.rows, block)
         packed = context.read(

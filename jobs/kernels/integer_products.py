@@ -30,11 +30,14 @@ GROUP = 16
 # Eight rows against three groups fill 24 of the 32 registers with sums.
 _ROWS, _GROUPS = 8, 3
 
-# The longest integer row whose products fit in 32 bits, with room for rounding.
+# Columns are summed a slab at a time, which keeps a wide row's integers as large as a narrow one's.
+SLAB = 1024
+
+# The longest slab of integers whose products fit in 32 bits, with room for rounding.
 _LENGTH = 46_000
 
-# Rounding errors grow with the width and the gaps between neighbours shrink.
-_WIDEST = 1280
+# The gaps between neighbours shrink as the width grows, until rounding hides them.
+_WIDEST = 8192
 
 
 @cache
@@ -67,19 +70,24 @@ def quantise(
     """Round the rows `values[where]`, into lines `first` onwards of the last three arrays."""
     width = values.shape[1]
     # Far less than the relative gaps between neighbours, yet large enough to keep e^2 / t small.
-    share = max(2 * math.sqrt(width / 12) / _LENGTH, 0.02 / width)
+    share = max(2 * math.sqrt(min(width, SLAB) / 12) / _LENGTH, 0.02 / width)
+    # A millionth a slab covers the float32 arithmetic that turns products into a score.
+    kept = 1 - share - 1e-6 * math.ceil(width / SLAB)
     centred, integers = np.empty(width), np.zeros(2 * groups.shape[1], np.int16)
     paired = integers.view(np.int32)
     for i in range(first, first + len(where)):
         row = where[i - first]
         for j in range(width):
             centred[j] = (values[row, j] - centre[j]) * scale
-        squares = fourths = 0.0
-        for j in range(width):
-            squares += centred[j] ** 2
-            fourths += centred[j] ** 4
+        longest = fourths = 0.0
+        for start in range(0, width, SLAB):
+            slab, squares = centred[start : start + SLAB], 0.0
+            for j in range(len(slab)):
+                squares += slab[j] ** 2
+                fourths += slab[j] ** 4
+            longest = max(longest, squares)
         # The fourth powers bound the largest value, and unlike a maximum they vectorise.
-        step = max(math.sqrt(squares) / _LENGTH, fourths**0.25 / 32_767, 1e-30)
+        step = max(math.sqrt(longest) / _LENGTH, fourths**0.25 / 32_767, 1e-30)
         inverse, length, error = 1 / step, 0.0, 0.0
         for j in range(width):
             exact = centred[j] * inverse
@@ -90,25 +98,27 @@ def quantise(
         for pair in range(len(paired)):
             groups[i // GROUP, pair, i % GROUP] = paired[pair]
         steps[i] = step * math.sqrt(2 * (1 - share))
-        # A millionth covers the float32 arithmetic that turns a product into a score.
-        floors[i] = step**2 * (length * (1 - share - 1e-6) - 2 * error / share) - 1e-35
+        floors[i] = step**2 * (length * kept - 2 * error / share) - 1e-35
 
 
 @inlined
 def fill_tile(tile: Floats, a: Any, first_a: int, b: Any, first_b: int) -> None:
     """The scores of two panels' rows, from these first ones on."""
-    for column in range(0, tile.shape[1], _GROUPS * GROUP):
-        for line in range(0, len(tile), _ROWS):
-            i, j = first_a + line, first_b + column
-            _score_block(
-                tile[line:, column:],
-                a.values[i // GROUP, :, i % GROUP :],
-                b.values[j // GROUP :],
-                (a.floors[i:], a.steps[i:], b.floors[j:], b.steps[j:]),
-            )
+    for pair in range(0, a.values.shape[1], SLAB // 2):
+        for column in range(0, tile.shape[1], _GROUPS * GROUP):
+            for line in range(0, len(tile), _ROWS):
+                i, j = first_a + line, first_b + column
+                _score_block(
+                    tile[line:, column:],
+                    a.values[i // GROUP, pair : pair + SLAB // 2, i % GROUP :],
+                    b.values[j // GROUP :, pair:],
+                    (a.floors[i:], a.steps[i:], b.floors[j:], b.steps[j:]),
+                    pair == 0,
+                )
 
 
-def _emit_block(typing: Any, out: Any, left: Any, right: Any, factors: Any) -> Any:
+def _emit_block(typing: Any, out: Any, left: Any, right: Any, factors: Any, is_first: Any) -> Any:
+    """Take one slab's products from the scores so far or, for the first, from the rows' floors."""
     words, floats = ir.VectorType(ir.IntType(32), GROUP), ir.VectorType(ir.FloatType(), GROUP)
     multiply_add = ir.FunctionType(words, [words] * 3)
     places = [(row, group) for row in range(_ROWS) for group in range(_GROUPS)]
@@ -130,11 +140,15 @@ def _emit_block(typing: Any, out: Any, left: Any, right: Any, factors: Any) -> A
 
         tile, rows, groups = view(out, args[0]), view(left, args[1]), view(right, args[2])
         pairs = builder.extract_value(rows.shape, 0)
+        line_length, group_length = (
+            builder.sdiv(builder.extract_value(each.strides, 0), pairs.type(4))
+            for each in (tile, groups)
+        )
         sums = {place: cgutils.alloca_once_value(builder, words(None)) for place in places}
         with cgutils.for_range(builder, pairs) as loop:
             offset = times(loop.index, GROUP)
             others = [
-                vector(at(groups.data, times(pairs, group * GROUP), offset), words)
+                vector(at(groups.data, times(group_length, group), offset), words)
                 for group in range(_GROUPS)
             ]
             for row in range(_ROWS):
@@ -149,7 +163,6 @@ def _emit_block(typing: Any, out: Any, left: Any, right: Any, factors: Any) -> A
         floors_a, steps_a, floors_b, steps_b = (
             view(factors.dtype, each).data for each in cgutils.unpack_tuple(builder, args[3])
         )
-        line_length = builder.sdiv(builder.extract_value(tile.strides, 0), pairs.type(4))
         for row, group in places:
             product = builder.sitofp(builder.load(sums[row, group]), floats)
             product = builder.fmul(
@@ -159,11 +172,12 @@ def _emit_block(typing: Any, out: Any, left: Any, right: Any, factors: Any) -> A
             floor = broadcast(builder, builder.load(at(floors_a, row)), GROUP)
             floor = builder.fadd(floor, vector(at(floors_b, group * GROUP), floats))
             target = at(tile.data, times(line_length, row), group * GROUP)
+            so_far = builder.select(args[4], floor, vector(target, floats))
             builder.store(
-                builder.fsub(floor, product), builder.bitcast(target, floats.as_pointer()), align=4
+                builder.fsub(so_far, product), builder.bitcast(target, floats.as_pointer()), align=4
             )
 
-    return types.none(out, left, right, factors), generate
+    return types.none(out, left, right, factors, is_first), generate
 
 
 _score_block = cast(Callable[..., Any], intrinsic(_emit_block))

@@ -46,6 +46,14 @@ def panel_row_bytes(width: int) -> int:
     return width * (2 if integer_products.is_suitable(width) else 4)
 
 
+def with_spares(k: int, width: int) -> int:
+    """How many to look for, so that rounding seldom leaves the nearest k in doubt.
+
+    The wider the rows, the more of them lie within rounding of the k-th.
+    """
+    return k + round(k * math.sqrt(width) / 400) if width > integer_products.SLAB else k
+
+
 def empty_panel(rows: Ints, width: int) -> Panel:
     """A panel for the rows with these numbers in their space."""
     floors = np.full(-(-len(rows) // SMALL_TILE) * SMALL_TILE, np.inf, np.float32)

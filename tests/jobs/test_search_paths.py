@@ -25,7 +25,7 @@ def products(request, monkeypatch):
         pytest.skip("needs a processor with AVX-512 VNNI")
 
 
-@pytest.mark.parametrize("width", [1, 7, 64, 1280])
+@pytest.mark.parametrize("width", [1, 7, 64, 1024, 1025, 2500, 8192])
 def test_no_score_exceeds_its_squared_distance(products, width):
     rng = np.random.default_rng(width)
     x = rng.normal(size=(150, width)) * 10.0 ** rng.uniform(-6, 0, (150, 1))

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import spearmanr
 
 import embedgeom
-from embedgeom.jobs import search
+from embedgeom.jobs import search_panels
 from embedgeom.study import load_study, parse_changes
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sweeps"
