@@ -26,5 +26,5 @@ event.register("numba:compile", compilations)
 @cache
 def announce() -> None:
     logging.getLogger("embedgeom").warning(
-        "Compiling kernels for this machine. It takes up to half a minute, and is done once."
+        "Compiling kernels for this machine, for up to half a minute. Later runs reuse them."
     )

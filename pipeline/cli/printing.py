@@ -45,7 +45,8 @@ def print_summary(results: Results, folder: str) -> None:
     _print_notes(results.arrow("notes").to_pylist())
     statuses = Counter(step["status"] for step in results.manifest["steps"])
     counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
-    print(f"\nSteps: {counts or 'none'}. Results are in {shown(folder)}", file=sys.stderr)
+    steps = f"Steps: {counts}. " if counts else ""
+    print(f"\n{steps}Results are in {shown(folder)}", file=sys.stderr)
     filesystem, report = locate(f"{results.folder}/{REPORT}")
     if filesystem.exists(report):
         print(f"The report is {shown(folder).rstrip('/')}/{REPORT}", file=sys.stderr)

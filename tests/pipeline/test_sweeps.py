@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import spearmanr
 
 import embedgeom
-from embedgeom.jobs import search_panels
+from embedgeom.jobs import search
 from embedgeom.study import load_study, parse_changes
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sweeps"
@@ -22,8 +22,8 @@ def swept(request, tmp_path_factory):
     study = load_study(file, {"matching.repeats": 2, "correlate.bootstrap": 50})
     searches = []
     with pytest.MonkeyPatch.context() as patch:
-        join = search.join_lists
-        patch.setattr(search, "join_lists", lambda *args: searches.append(1) or join(*args))
+        rounds = search.search_rounds
+        patch.setattr(search, "search_rounds", lambda *args: searches.append(1) or rounds(*args))
         results = embedgeom.run(study)
     return study, results, len(searches)
 
