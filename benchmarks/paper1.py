@@ -115,8 +115,19 @@ def whole_study(shape, n_labels, n_pairs):
     report("study", ours, "plain script", spent.total(), 25, parts)
 
 
+def default_jobs(shape, n_labels):
+    with tempfile.TemporaryDirectory() as scratch:
+        command("run", paper_study(f"{scratch}/warm", 30, shape, jobs=None))
+        ours, peak = command("run", paper_study(scratch, n_labels, shape, jobs=None))
+        spent = Counter()
+        for step in embedgeom.open_results(f"{scratch}/results").manifest["steps"]:
+            spent[step["job"]] += step["seconds"]
+    parts = ", ".join(f"{job} {own / spent.total():.0%}" for job, own in spent.most_common(4))
+    print(f"defaults   {ours:7.2f} s (target 600 s), peak {peak / 1e9:.2f} GB; {parts}")
+
+
 def main():
-    every_part = ["knn", "curvature", "spectrum", "gw", "matching", "study"]
+    every_part = ["knn", "curvature", "spectrum", "gw", "matching", "study", "defaults"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=every_part, default=every_part)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["clustered", "manifold"])
@@ -135,6 +146,8 @@ def main():
             one_pair(*(peers.centroids(each, ROWS_A_LABEL) for each in (x, y)), options.parts)
         if "study" in options.parts:
             whole_study(SHAPES[name], options.labels, options.peer_pairs)
+        if "defaults" in options.parts:
+            default_jobs(SHAPES[name], options.labels)
 
 
 if __name__ == "__main__":

@@ -67,9 +67,11 @@ def test_tight_clumps_are_settled_without_searching_the_whole_space(monkeypatch)
 def searched_after(x, old_rows, k, **options):
     """The lists of `x`, from a search that can build on one of `x[old_rows]`."""
     options = {"normalize": "none", "name": "x", **options}
-    with session("neighbors", {"old": x[old_rows]}, options) as first:
+    with (
+        session("neighbors", {"old": x[old_rows]}, options) as first,
+        session("neighbors", {"new": x}, options) as second,
+    ):
         first.compute(lambda: search.nearest(first.spaces[0], k + 3))
-    with session("neighbors", {"new": x}, options) as second:
         second.engine.store = first.engine.store
         near = second.compute(lambda: search.nearest(second.spaces[0], k))
         return second.read(near.distances), second.read(near.indices)
