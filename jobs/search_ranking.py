@@ -44,4 +44,5 @@ def rerank(
     for lines in split(len(rows), min(context.memory, context.device_memory) // row_bytes):
         values, where = context.gather_to_device(space.values, wanted[lines])
         measure(values, where, listed[lines], scale, Lists(*(each[lines] for each in lists)))
+        del values  # Or it would still be held while the next batch is gathered.
     return ~((lists.distances[:, -1] * scale) ** 2 < bounds)

@@ -46,6 +46,11 @@ def is_whole(rows: NDArray[Any], n: int) -> bool:
     return len(rows) == n and bool((np.diff(rows) > 0).all())
 
 
+def are_dense(rows: NDArray[Any]) -> bool:
+    """Whether reading the range that holds these rows wastes little."""
+    return len(rows) > 0 and bool(np.ptp(rows) < 2 * len(rows))
+
+
 def centroids(space: Space) -> Space:
     """One row a label: the normalised mean of its vectors, or its items' mean distances."""
     space.require("vectors", "distance")
@@ -147,7 +152,8 @@ def _average_labels(
     order = np.argsort(rows, kind="stable")
     rows, lines = rows[order], codes[order] - first
     size = min(context.memory // 4, _BLOCK_BYTES) // array.row_bytes
-    for stored in array.ranges:
+    # Rows that lie together are read in place, which takes one stored part at a time.
+    for stored in array.ranges if are_dense(rows) else [slice(0, len(array))]:
         start, stop = np.searchsorted(rows, np.array([stored.start, stored.stop], rows.dtype))
         for part in split_range(slice(start, stop), size):
             add_by_label(context.take(array, rows[part]), lines[part], sums)

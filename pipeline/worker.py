@@ -18,7 +18,7 @@ from embedgeom import blas, cards, compiling
 from embedgeom.ingest.paths import shown
 from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.steps import ALL, Context, Device, NotApplicable, Note, Shard
-from embedgeom.jobs.units import is_whole
+from embedgeom.jobs.units import are_dense, is_whole
 from embedgeom.resident import OnDisk, Residents, assemble
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Array, Damaged, Part, Record
@@ -142,9 +142,9 @@ class ShardContext:
         return assemble(array, max(stop - start, 0), self._blocks(array, start, stop))
 
     def take(self, array: Array, rows: NDArray[Any]) -> NDArray[Any]:
-        first, stop = int(rows.min(initial=len(array))), int(rows.max(initial=-1)) + 1
-        if stop - first <= 2 * len(rows):
-            span = self.read(array, slice(first, max(first, stop)))
+        if are_dense(rows):
+            first = int(rows.min())
+            span = self.read(array, slice(first, int(rows.max()) + 1))
             return span if is_whole(rows, len(span)) else span[rows - first]
         values, where = self.gather(array, rows)
         taken: NDArray[Any] = values[where]
