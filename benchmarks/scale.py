@@ -49,8 +49,12 @@ def run_within(study, memory):
         f"{seconds:.1f} s (plan: {expected.seconds:.0f}), "
         f"peak {peak / 1e9:.2f} GB (plan: {expected.memory / 1e9:.2f})"
     )
+    return core_seconds(embedgeom.open_results(study.parent / "results"))
+
+
+def core_seconds(results):
     by_job = Counter()
-    for step in embedgeom.open_results(study.parent / "results").manifest["steps"]:
+    for step in results.manifest["steps"]:
         by_job[step["job"]] += step["seconds"]
     print("   ", ", ".join(f"{job} {each:.1f}" for job, each in by_job.items()), "core-seconds")
     return by_job
@@ -88,9 +92,12 @@ def workers(folder, options):
         ):
             for each in (warm_up, study):
                 started = time.perf_counter()
-                embedgeom.run(each, out=each.parent / str(count), device="cpu", client=client)
+                out = each.parent / str(count)
+                results = embedgeom.run(each, out=out, device="cpu", client=client)
                 seconds[count] = time.perf_counter() - started
-        print(f"  {count} single-thread workers: {seconds[count]:.1f} s")
+        by_job = core_seconds(results)
+        busy = by_job.total() / count / seconds[count]
+        print(f"  {count} single-thread workers: {seconds[count]:.1f} s, busy for {busy:.0%} of it")
     print(f"  {seconds[1] / seconds[2]:.2f}x")
 
 

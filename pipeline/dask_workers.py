@@ -16,6 +16,7 @@ from distributed import Client, LocalCluster, WorkerPlugin
 from distributed.system import MEMORY_LIMIT
 
 from embedgeom import cards
+from embedgeom.allocator import reusing_memory
 from embedgeom.cards import Card, NoCard
 from embedgeom.ingest.paths import shown
 from embedgeom.schemas.errors import InputError
@@ -136,6 +137,7 @@ class _Serving(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         # Workers that are threads of one process may share this object.
         vars(self).setdefault("stacks", {})[worker.id] = stack = ExitStack()
+        stack.enter_context(reusing_memory())
         stack.enter_context(serving())
 
     def teardown(self, worker: Any) -> None:
