@@ -1,6 +1,7 @@
 """Memory, time and planning on large inputs.
 
-    python benchmarks/scale.py [million] [larger-than-memory] [growth] [workers] [planning]
+    python benchmarks/scale.py [million] [larger-than-memory] [growth]
+                               [workers] [workers-on-one-space] [planning]
 
 The goals, in that order: 1,000,000 x 128 in under 4 GB; a source three times the limit within the
 limit, and both peaks under `plan`'s estimate; time about linear in the rows but for the search and
@@ -79,11 +80,18 @@ def growth(folder, options):
 
 
 def workers(folder, options):
+    compare_workers(folder, paper_study(folder / "study", options.labels))
+
+
+def workers_on_one_space(folder, options):
+    compare_workers(folder, write_study(folder / "study", options.sizes[-1], 128, options.shape))
+
+
+def compare_workers(folder, study):
     """Each count runs twice, and the first run, which loads the workers' libraries, is dropped."""
     from distributed import Client, LocalCluster
 
-    study, seconds = paper_study(folder / "study", options.labels), {}
-    warm_up = paper_study(folder / "warm-up", 60)
+    warm_up, seconds = paper_study(folder / "warm-up", 60), {}
     for count in (1, 2):
         local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         with (
@@ -120,7 +128,7 @@ def planning(folder, options):
 
 PARTS = {
     part.__name__.replace("_", "-"): part
-    for part in (million, larger_than_memory, growth, workers, planning)
+    for part in (million, larger_than_memory, growth, workers, workers_on_one_space, planning)
 }
 
 
