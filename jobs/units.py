@@ -48,7 +48,7 @@ def is_whole(rows: NDArray[Any], n: int) -> bool:
 
 def are_dense(rows: NDArray[Any]) -> bool:
     """Whether reading the range that holds these rows wastes little."""
-    return len(rows) > 0 and bool(np.ptp(rows) < 2 * len(rows))
+    return bool(np.ptp(rows) < 2 * len(rows))
 
 
 def centroids(space: Space) -> Space:

@@ -142,6 +142,8 @@ class ShardContext:
         return assemble(array, max(stop - start, 0), self._blocks(array, start, stop))
 
     def take(self, array: Array, rows: NDArray[Any]) -> NDArray[Any]:
+        if not len(rows):
+            return self.read(array, slice(0, 0))
         if are_dense(rows):
             first = int(rows.min())
             span = self.read(array, slice(first, int(rows.max()) + 1))

@@ -45,3 +45,13 @@ def test_rows_of_very_different_lengths_keep_their_angles():
     rows = np.array([[1, 0], [1e-200, 1e-200], [0, 1], [0, 1e-200]])
     found = embedgeom.compactness(rows, [0, 0, 1, 1], normalize="none")
     assert found.intra == pytest.approx((1 - np.sqrt(0.5)) / 4)
+
+
+def test_labels_in_order_in_a_space_too_large_to_keep_in_memory(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(900, 12))
+    labels = [f"{row // 30:02}" for row in range(900)]
+    expected = embedgeom.compactness(x, labels).intra
+    monkeypatch.setattr("embedgeom.ingest.source.BLOCK_VALUES", 1200)
+    monkeypatch.setattr("embedgeom.worker.Resources.resident_memory", 20_000)
+    found = embedgeom.compactness(x, labels, chunk_rows=7).intra
+    assert found == pytest.approx(expected, rel=1e-12)
