@@ -12,7 +12,7 @@ TORCH := torch==2.13.0
 
 # Numba does not notice when a kernel's callee changes in another file, so any change to the
 # kernels starts a new cache.
-KERNELS := $(firstword $(shell cat $(sort $(wildcard jobs/kernels/*.py)) | cksum))
+KERNELS := $(firstword $(shell cat $(sort $(wildcard jobs/kernels/*.py jobs/kernels/*/*.py)) | cksum))
 export NUMBA_CACHE_DIR := $(CURDIR)/.cache/numba/$(KERNELS)
 
 .PHONY: demo test lint docs bench gpu-check dev
@@ -28,6 +28,7 @@ lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p embedgeom
+	$(BIN)/lint-imports --no-cache
 
 docs: $(UV)
 	$(SYNC) --no-default-groups

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from shapes import SHAPES
 
 import embedgeom
-from embedgeom import cards
+from embedgeom.execution import gpus
 from embedgeom.jobs import registry
 
 K = 50
@@ -98,8 +98,8 @@ def main():
     parser.add_argument("--labels", type=int, default=1249)
     options = parser.parse_args()
     try:
-        print(f"{cards.count()} x {cards.first()}; {describe_machine()}")
-    except cards.NoCard as reason:
+        print(f"{gpus.count()} x {gpus.first()}; {describe_machine()}")
+    except gpus.NoCard as reason:
         sys.exit(f"There is no GPU to measure: {reason}.")
     met = [*neighbors(options.shape, options.rows), *study(options.shape, options.labels)]
     sys.exit(not all(met))

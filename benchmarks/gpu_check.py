@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from embedgeom import cards
+from embedgeom.execution import gpus
 
 ROOT = Path(__file__).resolve().parents[1]
 SECONDS = 480
@@ -24,8 +24,8 @@ STAGES = {
 
 def main():
     try:
-        cards.count()
-    except cards.NoCard as reason:
+        gpus.count()
+    except gpus.NoCard as reason:
         sys.exit(f"There is no GPU to check: {reason}.")
     deadline, outcomes = time.monotonic() + SECONDS, {}
     for name, arguments in STAGES.items():

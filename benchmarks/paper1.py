@@ -14,8 +14,8 @@ from common import PAPER_SPACES, ROWS_A_LABEL, command, describe_machine, paper_
 from shapes import SHAPES
 
 import embedgeom
-from embedgeom import one_call
-from embedgeom.jobs import curvature, dimension, spectrum
+from embedgeom.api import one_call
+from embedgeom.jobs.geometry import curvature, dimension, spectrum
 
 _LOOP_SAMPLE = 400
 

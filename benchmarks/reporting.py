@@ -18,7 +18,7 @@ import embedgeom
 
 TIME_THE_REPORT = """
 import sys, time
-from embedgeom.runner import open_results, write_report
+from embedgeom.api.runner import open_results, write_report
 started = time.perf_counter()
 write_report(open_results(sys.argv[1]), sys.argv[2])
 print(time.perf_counter() - started)

@@ -27,9 +27,9 @@ from scipy.linalg import expm
 from threadpoolctl import threadpool_limits
 
 import embedgeom
-from embedgeom.graph_measures import heat, ollivier_ricci, ricci_flow
-from embedgeom.jobs.kernels.graph import Graph
-from embedgeom.jobs.kernels.heat import TIMES, curvature_laplacian
+from embedgeom.api.graph_measures import heat, ollivier_ricci, ricci_flow
+from embedgeom.jobs.kernels.graphs.graph import Graph
+from embedgeom.jobs.kernels.graphs.heat import TIMES, curvature_laplacian
 
 ROOT = Path(__file__).resolve().parents[1]
 POLBLOGS = ROOT.parent / "shared" / "data" / "graphs" / "polblogs" / "edges.csv"

@@ -20,9 +20,9 @@ from dask.utils import parse_bytes
 from shapes import SHAPES
 
 import embedgeom
-from embedgeom.cluster import Hardware
-from embedgeom.forecast import forecast
-from embedgeom.study import load_study
+from embedgeom.api.forecast import forecast
+from embedgeom.execution.cluster import Hardware
+from embedgeom.study.loading import load_study
 
 JOBS = ["neighbors", "dimension", "curvature", "compactness", "spectrum"]
 

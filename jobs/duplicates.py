@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.jobs import search, units
-from embedgeom.jobs.kernels import duplicates as kernels
-from embedgeom.jobs.kernels.search_exact import Lists, empty_lists, keep_allowed
-from embedgeom.jobs.kernels.search_tiles import unit_scale
-from embedgeom.jobs.neighbor_lists import Neighbors, join_lists, write_lists
-from embedgeom.jobs.search_fallback import search_again
+from embedgeom.jobs.kernels.search import duplicates as kernels
+from embedgeom.jobs.kernels.search.exact import Lists, empty_lists, keep_allowed
+from embedgeom.jobs.kernels.search.tiles import unit_scale
+from embedgeom.jobs.search.fallback import search_again
+from embedgeom.jobs.search.lists import Neighbors, join_lists, write_lists
 from embedgeom.jobs.spaces import Prepared, Space
 from embedgeom.jobs.steps import (
     Context,
@@ -21,7 +21,7 @@ from embedgeom.jobs.steps import (
     Rounds,
     Shard,
     Step,
-    alone,
+    single_shard,
     step,
 )
 from embedgeom.schemas.records import Array, Record
@@ -89,16 +89,16 @@ def _group(layout: Layout, space: Prepared, near: Neighbors, tolerance: float) -
     masks, spacings, counts, closest = map(list, zip(*surveys, strict=True))
     is_original, n_originals = Array.concatenate(masks), sum(counts)
     if n_originals == 1:
-        return (yield from alone(_all_identical, space.n))
+        return (yield from single_shard(_all_identical, space.n))
     if n_originals < space.n:
         k = min(_SCALE_NEIGHBOR, n_originals - 1)
         spacings = yield [Shard(_spacing, space, near, is_original, rows, k) for rows in blocks]
-    threshold = tolerance * (yield from alone(_median, Array.concatenate(spacings)))
+    threshold = tolerance * (yield from single_shard(_median, Array.concatenate(spacings)))
     if n_originals == space.n and min(closest) >= threshold:
         return Groups(threshold, space.n)
     found = yield [Shard(_close_pairs, near, is_original, rows, threshold) for rows in blocks]
     links, crowded = (Array.concatenate(arrays) for arrays in zip(*found, strict=True))
-    return (yield from alone(_connect, space, links, crowded, threshold))
+    return (yield from single_shard(_connect, space, links, crowded, threshold))
 
 
 def _survey(context: Context, near: Neighbors, rows: slice) -> tuple[Array, Array, int, float]:
@@ -193,8 +193,8 @@ def _distinct_rounds(
     k = min(k, grouped.n_groups - 1)
     # With this many duplicates most lists would fall short, and a new search is quicker.
     if k and grouped.n_groups * (k + _SPARE) < space.n * k:
-        rows, numbers = yield from alone(_renumber, grouped.firsts)
-        kept = yield from units.take_rounds(layout, space, (yield from alone(_read, rows)))
+        rows, numbers = yield from single_shard(_renumber, grouped.firsts)
+        kept = yield from units.take_rounds(layout, space, (yield from single_shard(_read, rows)))
         found = yield from search_anew(layout, kept, k)
         return Distinct(kept.n, Neighbors(found.distances, found.indices), rows, numbers)
     blocks = layout.blocks(space.n, 4096, 4 * near.distances.row_bytes)

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
+from embedgeom.jobs.config import Config
+from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import Note, Step
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Array, Record
 from embedgeom.schemas.space import Model
 from embedgeom.schemas.tables import Column, Table
-
-if TYPE_CHECKING:
-    from embedgeom.jobs.spaces import Pair, Space
 
 Row = Mapping[str, Any]
 
@@ -23,23 +22,6 @@ class Settings(Model):
     """What `preset = "paper"` sets."""
     files: ClassVar[Sequence[str]] = ()
     """The settings that name a table. Its rows reach a study job in `Findings.files`."""
-
-
-S = TypeVar("S", bound=Settings)
-
-
-@dataclass(frozen=True)
-class Config:
-    """Every job's settings in one variant of a study."""
-
-    settings: Mapping[str, Settings]
-    seed: int
-
-    def __getitem__(self, kind: type[S]) -> S:
-        return next(value for value in self.settings.values() if type(value) is kind)
-
-    def name_of(self, settings: Settings) -> str:
-        return next(name for name, value in self.settings.items() if value is settings)
 
 
 class Outcome(Record):
@@ -87,8 +69,8 @@ class Job:
     """What it adds to `spaces`, `pairs`, `points` and `edges`."""
     tables: Sequence[Table] = ()
     """Tables of its own."""
-    space: Callable[["Space"], Step] | None = None
-    pair: Callable[["Pair"], Step] | None = None
+    space: Callable[[Space], Step] | None = None
+    pair: Callable[[Pair], Step] | None = None
     study: Callable[[Findings], Step | None] | None = None
     needs: Sequence[str] = ()
     """Jobs whose results it computes anyway, so that their columns are filled too."""
@@ -102,7 +84,7 @@ class Job:
     """Above this many rows it runs only when named."""
 
 
-def check_k(space: "Space", settings: Settings, name: str = "k") -> int:
+def check_k(space: Space, settings: Settings, name: str = "k") -> int:
     """The setting `name`, a count of neighbours. Refused if the user set it too high.
 
     A default that is too high is returned as it is: the step lowers it, with `lowered_k`.

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.jobs.kernels import moments as kernels
 from embedgeom.jobs.kernels.arrays import to_host
-from embedgeom.jobs.kernels.search_tiles import unit_scale
+from embedgeom.jobs.kernels.linalg import moments as kernels
+from embedgeom.jobs.kernels.search.tiles import unit_scale
 from embedgeom.jobs.spaces import Prepared, Space, once_a_space
 from embedgeom.jobs.steps import (
     Context,
@@ -17,7 +17,7 @@ from embedgeom.jobs.steps import (
     Rounds,
     Shard,
     Step,
-    alone,
+    single_shard,
     split,
     step,
 )
@@ -100,9 +100,9 @@ def _runs(blocks: list[slice]) -> list[list[slice]]:
 @step("moments", version=1)
 def _frame(layout: Layout, space: Prepared) -> Rounds[Frame]:
     runs = _runs(layout.blocks_of(space.values, 2 * space.values.row_bytes))
-    origin = yield from alone(_first_row, space.values)
+    origin = yield from single_shard(_first_row, space.values)
     sums = yield [Shard(_sum_offsets, space.values, origin, run) for run in runs]
-    return (yield from alone(_centre, space, origin, sums))
+    return (yield from single_shard(_centre, space, origin, sums))
 
 
 def _first_row(context: Context, values: Array) -> NDArray[Any]:
@@ -150,7 +150,7 @@ def _sum_moments(layout: Layout, a: Frame, b: Frame) -> Rounds[Moments]:
     # The stored parts of a wide space have too few rows to repay a width x width sum each.
     runs = _runs(blocks if wider.width <= 512 else layout.blocks(a.n, 4096, row_bytes))
     parts: list[Moments] = yield [Shard(_sum_blocks, a, b, run) for run in runs]
-    return parts[0] if len(parts) == 1 else (yield from alone(_add_parts, parts))
+    return parts[0] if len(parts) == 1 else (yield from single_shard(_add_parts, parts))
 
 
 def _sum_blocks(context: Context, a: Frame, b: Frame, blocks: list[slice]) -> Moments:

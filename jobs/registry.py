@@ -6,10 +6,13 @@ from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
 
-import embedgeom.jobs
 from embedgeom.jobs.job import Job
 from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.tables import CORE_TABLES, Table
+
+_FAMILIES = [
+    f"embedgeom.jobs.{name}" for name in ("geometry", "graphs", "labels", "pairs", "inference")
+]
 
 # The order in which jobs run and their columns stand. Any other job follows, by name.
 _ORDER = (
@@ -22,10 +25,11 @@ _ORDER = (
 
 @cache
 def jobs() -> dict[str, Job]:
-    """The `JOB` of each module in this package, and each `embedgeom.jobs` entry point."""
+    """The `JOB` of each module in the families, and each `embedgeom.jobs` entry point."""
     modules = [
         importlib.import_module(module.name)
-        for module in pkgutil.iter_modules(embedgeom.jobs.__path__, "embedgeom.jobs.")
+        for family in _FAMILIES
+        for module in pkgutil.iter_modules(importlib.import_module(family).__path__, f"{family}.")
     ]
     found: list[Job] = [module.JOB for module in modules if hasattr(module, "JOB")]
     found += [entry.load() for entry in entry_points(group="embedgeom.jobs")]

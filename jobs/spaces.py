@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from embedgeom.jobs.job import Config
+from embedgeom.jobs.config import Config
 from embedgeom.jobs.steps import Context, NotApplicable, Step
 from embedgeom.schemas.records import Array, Record
 

@@ -104,10 +104,10 @@ class Shard:
 Rounds: TypeAlias = Generator[Sequence[Shard], list[Any], T]
 
 
-def alone(
+def single_shard(
     function: Callable[Concatenate[Context, P], T], *args: P.args, **kwargs: P.kwargs
 ) -> Rounds[T]:
-    """A round of one shard: `result = yield from alone(function, ...)`."""
+    """A round of one shard: `result = yield from single_shard(function, ...)`."""
     results: list[T] = yield [Shard(function, *args, **kwargs)]
     return results[0]
 

@@ -17,7 +17,7 @@ from embedgeom.jobs.steps import (
     NotApplicable,
     Rounds,
     Shard,
-    alone,
+    single_shard,
     split_range,
     step,
 )
@@ -94,7 +94,7 @@ def _take(layout: Layout, space: Prepared, rows: NDArray[Any]) -> Rounds[Prepare
 
 def take_rounds(layout: Layout, space: Prepared, rows: NDArray[Any]) -> Rounds[Prepared]:
     if space.kind == "graph":
-        return (yield from alone(_take_nodes, space, rows))
+        return (yield from single_shard(_take_nodes, space, rows))
     blocks = moving_blocks(layout, len(rows), space.values.row_bytes)
     columns = rows if space.kind == "distance" else None
     taken = yield [Shard(take_rows, space.values, rows[block], columns) for block in blocks]

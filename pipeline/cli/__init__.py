@@ -7,7 +7,14 @@ from typing import Annotated
 
 import typer
 
-from embedgeom.cli import doctor, files, reports, show, studies, upkeep  # noqa: F401 (They add commands.)
+from embedgeom.cli import (
+    doctor,  # noqa: F401 (They add commands.)
+    files,  # noqa: F401 (They add commands.)
+    reports,  # noqa: F401 (They add commands.)
+    show,  # noqa: F401 (They add commands.)
+    studies,  # noqa: F401 (They add commands.)
+    upkeep,  # noqa: F401 (They add commands.)
+)
 from embedgeom.cli.app import app
 from embedgeom.cli.exits import Stopped, status_of, stop_on_signals
 from embedgeom.schemas.errors import InputError
@@ -42,7 +49,7 @@ def main() -> None:
         print(stop, file=sys.stderr)
         raise
     except (InputError, OSError) as error:
-        from embedgeom.ingest.paths import shown
+        from embedgeom.storage.urls import redacted
 
-        print(f"Error: {shown(str(error))}", file=sys.stderr)
+        print(f"Error: {redacted(str(error))}", file=sys.stderr)
         sys.exit(status_of(error))

@@ -19,8 +19,8 @@ def doctor(
     ] = 1,
 ) -> None:
     """Print devices and versions, and check each kernel on each device against the CPU."""
-    from embedgeom.cluster import Hardware
-    from embedgeom.doctor import TOLERANCE, examine, versions
+    from embedgeom.api.doctor import TOLERANCE, examine, versions
+    from embedgeom.execution.cluster import Hardware
 
     hardware, own = Hardware(device.value, workers, scheduler=scheduler), versions()
     print(", ".join(f"{name} {version}" for name, version in own.items()))

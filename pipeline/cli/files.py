@@ -34,9 +34,9 @@ def import_(
     replace: Annotated[bool, typer.Option("--replace", help="Replace the space.")] = False,
 ) -> None:
     """Copy embeddings into a Zarr space, which reruns need not hash again."""
-    from embedgeom.ingest.paths import shown
     from embedgeom.ingest.stored import import_space
-    from embedgeom.study import load_study
+    from embedgeom.storage.urls import redacted
+    from embedgeom.study.loading import load_study
 
     if append and replace:
         raise InputError("Give --append or --replace, but not both.")
@@ -44,7 +44,7 @@ def import_(
         {"source": source}, None, {"items": items or None, "key": key, "label": label}
     )
     n, width = import_space(study.space[0], to, append=append, replace=replace)
-    typer.echo(f"Copied {n:,} rows of width {width:,} to {shown(to)}.", err=True)
+    typer.echo(f"Copied {n:,} rows of width {width:,} to {redacted(to)}.", err=True)
 
 
 @app.command()
@@ -64,11 +64,11 @@ def embed(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Make a space from images, audio or text. Only new or changed files are embedded."""
-    from embedgeom import cluster
-    from embedgeom.cli.progress import progress_bar
-    from embedgeom.ingest.paths import shown
-    from embedgeom.inputs import embed_space
-    from embedgeom.study import load_study, nested, parse_changes
+    from embedgeom.api.progress_bar import progress_bar
+    from embedgeom.execution import cluster
+    from embedgeom.execution.inputs import embed_space
+    from embedgeom.storage.urls import redacted
+    from embedgeom.study.loading import load_study, nested, parse_changes
 
     fields = {**nested(parse_changes(changes or ())), "encoder": encoder, "label": label}
     (spec,) = load_study({"source": source}, None, fields).space
@@ -79,7 +79,7 @@ def embed(
         typer.echo(str(skipped), err=True)
     typer.echo(
         f"Embedded {embedded.n_embedded:,} items and reused {embedded.n_reused:,}, into "
-        f"{', '.join(map(shown, embedded.spaces))}.",
+        f"{', '.join(map(redacted, embedded.spaces))}.",
         err=True,
     )
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import typer
 
+from embedgeom.api.results import Results
 from embedgeom.cli.exits import Stopped, status_of
-from embedgeom.ingest.paths import shown
-from embedgeom.progress import SECONDS_BETWEEN_LINES, Progress
-from embedgeom.results import Results
+from embedgeom.execution.progress import SECONDS_BETWEEN_LINES, Progress
+from embedgeom.storage.urls import redacted
 
 
 class JsonLog(Progress):
@@ -71,6 +71,6 @@ def json_log() -> Iterator[JsonLog]:
 
 def _write(level: str, event: str, **fields: Any) -> None:
     now = datetime.now(UTC).isoformat(timespec="milliseconds")
-    safe = {name: shown(v) if isinstance(v, str) else v for name, v in fields.items()}
+    safe = {name: redacted(v) if isinstance(v, str) else v for name, v in fields.items()}
     sys.stderr.write(json.dumps({"time": now, "level": level, "event": event, **safe}) + "\n")
     sys.stderr.flush()

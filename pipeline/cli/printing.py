@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from embedgeom.export import cell_text, printable, telling_columns
-from embedgeom.ingest.paths import locate, shown
-from embedgeom.results import REPORT, Results, kinds_of_note
+from embedgeom.api.results import Results
 from embedgeom.schemas.tables import DEFAULT_VARIANT
+from embedgeom.storage.runs import REPORT
+from embedgeom.storage.urls import locate, redacted
+from embedgeom.tables.export import cell_text, printable, telling_columns
+from embedgeom.tables.results import kinds_of_note
 
 if TYPE_CHECKING:
-    from embedgeom.forecast import Forecast
+    from embedgeom.api.forecast import Forecast
 
 _MAIN_TABLES = ("spaces", "pairs", "correlations", "regressions")
 _NAMES = ("dataset", "space", "space_a", "space_b", "variant", "predictor", "model", "item")
@@ -46,10 +48,10 @@ def print_summary(results: Results, folder: str) -> None:
     statuses = Counter(step["status"] for step in results.manifest["steps"])
     counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
     steps = f"Steps: {counts}. " if counts else ""
-    print(f"\n{steps}Results are in {shown(folder)}", file=sys.stderr)
+    print(f"\n{steps}Results are in {redacted(folder)}", file=sys.stderr)
     filesystem, report = locate(f"{results.folder}/{REPORT}")
     if filesystem.exists(report):
-        print(f"The report is {shown(folder).rstrip('/')}/{REPORT}", file=sys.stderr)
+        print(f"The report is {redacted(folder).rstrip('/')}/{REPORT}", file=sys.stderr)
 
 
 def print_forecast(forecast: "Forecast") -> None:

@@ -19,9 +19,11 @@ def report(
     """Write report.html again from a folder's tables."""
     import os
 
-    from embedgeom.ingest.paths import is_local, locate, shown, write_whole
+    from embedgeom.api.results import open_results
     from embedgeom.report.page import html, write_figures
-    from embedgeom.results import REPORT, open_results
+    from embedgeom.storage.files import write_whole
+    from embedgeom.storage.runs import REPORT
+    from embedgeom.storage.urls import is_local, locate, redacted
 
     results, folder = open_results(folder), folder.rstrip("/")
     page = html(results).encode()
@@ -29,10 +31,10 @@ def report(
     # The second is often a link to the first, and must stay one.
     for url in {os.path.realpath(locate(url)[1]) if is_local(url) else url for url in urls}:
         write_whole(url, page)
-    print(f"The report is {shown(folder)}/{REPORT}", file=sys.stderr)
+    print(f"The report is {redacted(folder)}/{REPORT}", file=sys.stderr)
     if figures is not None:
         names = list(write_figures(results, figures.rstrip("/")))
-        print(f"{len(names)} figures are in {shown(figures)}", file=sys.stderr)
+        print(f"{len(names)} figures are in {redacted(figures)}", file=sys.stderr)
 
 
 @app.command()
@@ -52,8 +54,8 @@ def rank(
     """Order pairs by predicted matching difficulty, easiest first."""
     import pyarrow as pa
 
-    from embedgeom import ranking
-    from embedgeom.export import printable
+    from embedgeom.api import ranking
+    from embedgeom.tables.export import printable
 
     found = ranking.rank(source, using, target=target, predictors=split_names(predictors))
     write_table("ranking", pa.Table.from_pandas(found.table), form)

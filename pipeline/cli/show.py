@@ -27,8 +27,8 @@ def show(
     form: Annotated[Format, typer.Option("--format")] = Format.table,
 ) -> None:
     """Print a run's main tables and notes, or one table."""
+    from embedgeom.api.results import open_results
     from embedgeom.cli.printing import print_summary
-    from embedgeom.results import open_results
     from embedgeom.schemas.errors import InputError
 
     results = open_results(folder)
@@ -43,8 +43,8 @@ def show(
 
 
 def write_table(title: str, table: "pa.Table", form: Format) -> None:
-    from embedgeom import export
     from embedgeom.cli.printing import print_table
+    from embedgeom.tables import export
 
     writers = {
         Format.csv: export.write_csv,

@@ -9,8 +9,8 @@ from embedgeom.cli import app as options
 from embedgeom.cli.app import DeviceChoice, LogFormat, app, split_names
 
 if TYPE_CHECKING:
-    from embedgeom.cluster import Hardware
-    from embedgeom.results import Results
+    from embedgeom.api.results import Results
+    from embedgeom.execution.cluster import Hardware
     from embedgeom.schemas.study import Study
 
 Sources = Annotated[
@@ -24,8 +24,8 @@ def demo(
     out: Annotated[str, typer.Option(metavar="DIR", help="The results folder.")] = "demo-results",
 ) -> None:
     """Run a whole study on six views of 2,000 handwritten digits."""
-    from embedgeom.cluster import Hardware
     from embedgeom.demo import CREDIT, demo_study
+    from embedgeom.execution.cluster import Hardware
 
     typer.echo(CREDIT, err=True)
     _run_and_print(demo_study(out), Hardware())
@@ -54,8 +54,8 @@ def run(
 
     with json_log() if log_format is LogFormat.json else nullcontext() as log:
         # Imported only now, since Dask sets up a log of its own unless there is one already.
-        from embedgeom.cluster import Hardware
-        from embedgeom.runner import run_study
+        from embedgeom.api.runner import run_study
+        from embedgeom.execution.cluster import Hardware
 
         hardware = Hardware(device.value, workers, memory, scheduler)
         study = _study(sources, items, kind, normalize, out, store, jobs, changes)
@@ -80,9 +80,9 @@ def plan(
     memory: options.Memory = None,
 ) -> None:
     """Say what a run would compute and why, and its memory and time. Computes nothing."""
+    from embedgeom.api.forecast import forecast
     from embedgeom.cli.printing import print_forecast
-    from embedgeom.cluster import Hardware
-    from embedgeom.forecast import forecast
+    from embedgeom.execution.cluster import Hardware
 
     study = _study(sources, items, kind, normalize, out, store, jobs, changes)
     print_forecast(forecast(study, Hardware(workers=workers, memory=memory)))
@@ -101,9 +101,9 @@ def correlate(
     changes: options.Changes = None,
 ) -> None:
     """Correlate the measures in a table, or in earlier results, with a target."""
+    from embedgeom.api.correlation import correlate_into
     from embedgeom.cli.printing import print_summary
-    from embedgeom.correlation import correlate_into
-    from embedgeom.study import parse_changes
+    from embedgeom.study.loading import parse_changes
 
     given = {"correlate.target": target, "correlate.predictors": split_names(predictors)}
     settings = parse_changes(changes or ()) | {k: v for k, v in given.items() if v is not None}
@@ -120,10 +120,10 @@ def _study(
     jobs: str | None,
     assignments: list[str] | None,
 ) -> "Study":
-    from embedgeom.ingest.paths import suffix
     from embedgeom.ingest.starter import space_names
     from embedgeom.schemas.errors import InputError
-    from embedgeom.study import load_study, parse_changes
+    from embedgeom.storage.urls import suffix
+    from embedgeom.study.loading import load_study, parse_changes
 
     given = {"out": out, "store": store, "jobs": split_names(jobs)}
     changes = parse_changes(assignments or ()) | {k: v for k, v in given.items() if v is not None}
@@ -137,9 +137,9 @@ def _study(
 
 
 def _run_and_print(study: "Study", hardware: "Hardware") -> None:
+    from embedgeom.api.progress_bar import progress_bar
+    from embedgeom.api.runner import run_study
     from embedgeom.cli.printing import print_summary
-    from embedgeom.cli.progress import progress_bar
-    from embedgeom.runner import run_study
 
     with progress_bar() as progress:
         results = run_study(study, hardware, progress)

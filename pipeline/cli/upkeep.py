@@ -8,8 +8,8 @@ import typer
 from embedgeom.cli.app import app
 
 if TYPE_CHECKING:
-    from embedgeom.differences import Change
-    from embedgeom.garbage import Survey
+    from embedgeom.storage.garbage import Survey
+    from embedgeom.tables.differences import Change
 
 _say = partial(typer.echo, err=True)
 
@@ -33,9 +33,9 @@ def diff(
     """Show what moved between two runs."""
     import pyarrow as pa
 
+    from embedgeom.api.results import open_results
     from embedgeom.cli.printing import print_table
-    from embedgeom.differences import causes, compare, parse_limits
-    from embedgeom.results import open_results
+    from embedgeom.tables.differences import causes, compare, parse_limits
 
     runs = open_results(old), open_results(new)
     changes = compare(*runs, parse_limits(gates or (), *runs))
@@ -64,7 +64,7 @@ def gc(
     """Show what no kept run uses and, with --yes, delete it."""
     from dask.utils import format_bytes
 
-    from embedgeom.garbage import collect_garbage
+    from embedgeom.storage.garbage import collect_garbage
 
     garbage = collect_garbage(store, keep, yes, _print_survey, _say).garbage
     size = format_bytes(sum(each.bytes for each in garbage))
@@ -95,14 +95,16 @@ def _print_survey(survey: "Survey") -> None:
     from dask.utils import format_bytes
 
     from embedgeom.cli.printing import print_table
-    from embedgeom.ingest.paths import shown
+    from embedgeom.storage.urls import redacted
 
     kept = [{"run": name, "out": out, "why": why} for name, (out, why) in survey.kept.items()]
     print_table("kept", pa.Table.from_pylist(kept), len(kept))
     groups: dict[tuple[str, str | None], list[int]] = {}
     for each in survey.garbage:
         is_named = each.what in ("replaced results", "unused embeddings")
-        groups.setdefault((each.what, shown(each.url) if is_named else None), []).append(each.bytes)
+        groups.setdefault((each.what, redacted(each.url) if is_named else None), []).append(
+            each.bytes
+        )
     rows = [
         {"what": what, "count": len(sizes), "size": format_bytes(sum(sizes)), "path": url}
         for (what, url), sizes in groups.items()

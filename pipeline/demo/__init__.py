@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from embedgeom.schemas.study import Study
-from embedgeom.study import load_study
+from embedgeom.study.loading import load_study
 
 CREDIT = (
     'Data: "Multiple Features" by R. P. W. Duin, UCI Machine Learning Repository, CC BY 4.0. '

@@ -15,12 +15,12 @@ from embedgeom.encoders.trials import cosine_accuracy, noise_ceiling, split, tri
 from embedgeom.ingest import open_source
 from embedgeom.ingest.items import Sheet, describe, id_table, read_sheets, require_ids
 from embedgeom.ingest.names import listing
-from embedgeom.ingest.paths import shown
 from embedgeom.ingest.source import Items, Source, row_blocks
 from embedgeom.ingest.stored import write_space
 from embedgeom.ingest.triplets import read_triplets
 from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.space import SpaceSpec
+from embedgeom.storage.urls import redacted
 
 Head = Literal["dot", "conv"]
 
@@ -79,7 +79,7 @@ def align(
         raise InputError("learning_rate, batch_size, max_epochs and patience must be above 0.")
     current_provenance(to, "align")  # Refuse before the work, rather than after it.
 
-    origin = shown(triplets)
+    origin = redacted(triplets)
     ids, trials = read_triplets(triplets)
     if (count := triplet_numbers(trials).max() + 1) < MIN_TRIPLETS:
         raise InputError(

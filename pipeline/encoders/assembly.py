@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from embedgeom.encoders.corpus import Corpus, Item
 from embedgeom.encoders.parts import Parts
-from embedgeom.ingest.paths import shown
 from embedgeom.ingest.source import Items, row_blocks
 from embedgeom.ingest.stored import has_space, read_space, write_space
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import digest
+from embedgeom.storage.urls import redacted
 
 
 def current_provenance(url: str, command: str) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def current_provenance(url: str, command: str) -> dict[str, Any]:
     space = read_space(url)
     if space.provenance.get("command") != command or "imported" in space.provenance:
         raise InputError(
-            f"{shown(url)} holds vectors that `{command}` did not write. "
+            f"{redacted(url)} holds vectors that `{command}` did not write. "
             "Choose another path, or delete it first."
         )
     return {} if space.chunks is None else space.provenance
@@ -60,7 +60,9 @@ def assemble(
                 for content_hash, vector in zip(part.hashes, part.vectors, strict=True):
                     vectors[rows_of.pop(content_hash, [])] = vector
             if rows_of:
-                raise InputError(f"Another run is changing {shown(url)}. Run again when it ends.")
+                raise InputError(
+                    f"Another run is changing {redacted(url)}. Run again when it ends."
+                )
             blocks = (np.array(vectors[start:stop]) for start, stop in row_blocks(shape))
             record = {**first.facts, **provenance, "contents": contents}
             write_space(url, blocks, items, provenance=record, replace=True)

@@ -13,10 +13,11 @@ from embedgeom.encoders.samples import SUFFIXES, media_of
 from embedgeom.ingest.cells import place
 from embedgeom.ingest.items import Sheet
 from embedgeom.ingest.names import FIRM_ID_NAMES, find, listing
-from embedgeom.ingest.paths import is_local, locate, reading, shown
 from embedgeom.ingest.tables import read_text_table
 from embedgeom.schemas.encoding import Media
 from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.storage.files import reading
+from embedgeom.storage.urls import is_local, locate, redacted
 
 PATH_NAMES = ("path", "file", "filename", "file_name")
 
@@ -30,7 +31,7 @@ class File:
         return bytes(self.filesystem.cat_file(self.path))
 
     def __str__(self) -> str:
-        return shown(self.path)
+        return redacted(self.path)
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Corpus:
 def read_corpus(source: str, takes: Sequence[Media], label: str | None = None) -> Corpus:
     """List the items that are of a kind in `takes`. No file of theirs is opened."""
     filesystem, path = locate(source)
-    origin = path if is_local(source) else shown(source).rstrip("/")
+    origin = path if is_local(source) else redacted(source).rstrip("/")
     with reading(source):
         filesystem.invalidate_cache()
         if not filesystem.isdir(path):

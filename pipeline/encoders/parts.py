@@ -12,8 +12,8 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.ingest.paths import locate, shown
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.urls import locate, redacted
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Parts:
             self.fs.makedirs(self.folder, exist_ok=True)
             self.fs.pipe_file(f"{self.prefix}{uuid.uuid4().hex}.npz", content.getvalue())
         except OSError as error:
-            raise InputError(shown(f"{self.folder} cannot be written ({error}).")) from None
+            raise InputError(redacted(f"{self.folder} cannot be written ({error}).")) from None
 
     def index(self) -> dict[str, list[str]]:
         """The hashes in each whole file.

@@ -7,10 +7,10 @@ from dataclasses import replace
 from embedgeom.encoders.corpus import Corpus, Item
 from embedgeom.ingest.cells import to_text
 from embedgeom.ingest.names import listing
-from embedgeom.ingest.paths import shown
 from embedgeom.ingest.tables import read_text_table
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.urls import redacted
 
 
 def select(corpus: Corpus, encoding: Encoding, seed: int) -> list[Item]:
@@ -50,7 +50,7 @@ def _lot(item_id: str, seed: int) -> bytes:
 
 def _read_label_map(path: str, labels: set[str | None]) -> dict[str | None, str | None]:
     """From a table's first column to its second, where an empty cell removes the label."""
-    table, origin = read_text_table(path), shown(path)
+    table, origin = read_text_table(path), redacted(path)
     if table.shape[1] < 2 or table.columns[0] in labels:
         raise InputError(f"{origin} needs a header line and two columns: old label, new label.")
     pairs = table.iloc[:, :2].dropna(subset=table.columns[0]).drop_duplicates()

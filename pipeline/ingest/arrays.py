@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.ingest.contents import Array
-from embedgeom.ingest.paths import reading
 from embedgeom.ingest.source import ArrayRows
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.files import reading
 
 SAVE_AGAIN = (
     "Load it where you trust it, and save it again with "

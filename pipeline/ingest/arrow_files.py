@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from embedgeom.ingest.arrays import as_array
 from embedgeom.ingest.contents import Array, Contents, Request, Table
 from embedgeom.ingest.items import with_index_as_column
-from embedgeom.ingest.paths import open_binary, reading, shown
+from embedgeom.ingest.paths import open_binary
 from embedgeom.ingest.sequential import SequentialRows
 from embedgeom.ingest.source import BLOCK_VALUES
 from embedgeom.ingest.vector_tables import dimension_columns, kind_by_header, list_column
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.files import reading
+from embedgeom.storage.urls import redacted
 
 _SAMPLE_ROWS = 256
 
@@ -103,7 +105,7 @@ class _Vectors:
         if (uneven := filled & (sizes != self.width)).any():
             row = int(uneven.argmax())
             raise InputError(
-                f"{shown(self.file.url)}, row {first_row + row} has {sizes[row]} values in "
+                f"{redacted(self.file.url)}, row {first_row + row} has {sizes[row]} values in "
                 f"{self.columns[0]!r}, and the first row {self.width}. Give each item one width."
             )
         vectors = _numbers(values).reshape(-1, self.width)
@@ -154,7 +156,7 @@ def _sample(file: _Parquet | _Arrow) -> pa.RecordBatch:
     for batch in file.batches(0, None, _SAMPLE_ROWS):
         if len(batch):
             return batch
-    raise InputError(f"{shown(file.url)} has no rows. Check the path, or save it again.")
+    raise InputError(f"{redacted(file.url)} has no rows. Check the path, or save it again.")
 
 
 def _whole(file: _Parquet | _Arrow) -> pd.DataFrame:

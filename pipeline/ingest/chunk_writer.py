@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.ingest import source
-from embedgeom.ingest.chunks import chunk_path, write_chunk, write_metadata
-from embedgeom.ingest.paths import locate
+from embedgeom.storage.chunks import chunk_path, write_chunk, write_metadata
+from embedgeom.storage.urls import locate
 
 _WRITERS = min(4, os.cpu_count() or 1)
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from embedgeom.ingest.paths import shown
 from embedgeom.ingest.source import Rows
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.space import Kind
+from embedgeom.storage.urls import redacted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +28,7 @@ class Request:
 
     @property
     def origin(self) -> str:
-        return shown(self.url)
+        return redacted(self.url)
 
     @property
     def wants_vectors(self) -> bool:

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from embedgeom.ingest import registry
 from embedgeom.ingest.contents import Array, Contents, Request, Table
 from embedgeom.ingest.names import listing
-from embedgeom.ingest.paths import is_local, locate, suffix
 from embedgeom.ingest.source import Rows
 from embedgeom.ingest.vector_tables import table_vectors
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.urls import is_local, locate, suffix
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from embedgeom.ingest import names
 from embedgeom.ingest.cells import numeric_share, place, to_floats, to_text
 from embedgeom.ingest.names import find, listing
-from embedgeom.ingest.paths import shown, suffix
 from embedgeom.ingest.registry import TEXT_ENDINGS, readers
 from embedgeom.ingest.source import Items
 from embedgeom.ingest.tables import read_text_table
 from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.storage.urls import redacted, suffix
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,10 +190,10 @@ def _load(file: Any) -> tuple[pd.DataFrame, str]:
     if suffix(file) in (".parquet", ".pq"):
         from embedgeom.ingest.arrow_files import read_parquet_table
 
-        return read_parquet_table(os.fspath(file)), shown(file)
+        return read_parquet_table(os.fspath(file)), redacted(file)
     if suffix(file) in {*readers(), ".xlsx", ".xls", ".json"} - {*TEXT_ENDINGS}:
-        raise InputError(f"{shown(file)} is not CSV or Parquet. Save the items as one of those.")
-    return read_text_table(file), shown(file)
+        raise InputError(f"{redacted(file)} is not CSV or Parquet. Save the items as one of those.")
+    return read_text_table(file), redacted(file)
 
 
 def _labels(column: pd.Series, origin: str) -> pa.Array:

@@ -19,8 +19,10 @@ from numpy.typing import NDArray
 from embedgeom.ingest.arrays import as_array
 from embedgeom.ingest.containers import with_columns
 from embedgeom.ingest.contents import Array, Request
-from embedgeom.ingest.paths import locate, open_binary, reading, shown
+from embedgeom.ingest.paths import open_binary
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.files import reading
+from embedgeom.storage.urls import locate, redacted
 
 _BINARY = b"\0B"
 _VECTOR_HEADER = struct.Struct("<6si")
@@ -106,7 +108,7 @@ def _found(archive: str, request: Request) -> str:
         if filesystem.isfile(path):
             return url
     raise InputError(
-        f"{request.origin} points to {shown(archive)}, which does not exist. "
+        f"{request.origin} points to {redacted(archive)}, which does not exist. "
         "Put that archive beside it, or correct the path."
     )
 
@@ -127,17 +129,19 @@ def _vector(file: IO[bytes], url: str, width: int | None = None) -> NDArray[Any]
         values = _text_entry(file)
     else:
         raise InputError(
-            f"{shown(url)}, byte {offset} is not a Kaldi vector. Pickled entries and audio are "
+            f"{redacted(url)}, byte {offset} is not a Kaldi vector. Pickled entries and audio are "
             "never loaded; save plain vectors with kaldiio.save_ark."
         )
     if values.ndim > 1 and len(values) > 1:
         raise InputError(
-            f"{shown(url)}, byte {offset} holds a matrix of shape {values.shape}, but a space has "
+            f"{redacted(url)}, byte {offset} holds a matrix of shape {values.shape}, but a space "
+            "has "
             "one vector an item. Average its frames, and save that."
         )
     if width not in (None, values.size):
         raise InputError(
-            f"{shown(url)}, byte {offset} has {values.size} values, and the first entry {width}. "
+            f"{redacted(url)}, byte {offset} has {values.size} values, and the first entry "
+            f"{width}. "
             "Give each item one width."
         )
     return values.ravel()

@@ -13,7 +13,8 @@ from embedgeom.ingest.containers import choose, chosen_name, flattened
 from embedgeom.ingest.contents import Contents, Request
 from embedgeom.ingest.limits import check_loaded_size
 from embedgeom.ingest.networks import from_sparse
-from embedgeom.ingest.paths import locate, open_binary
+from embedgeom.ingest.paths import open_binary
+from embedgeom.storage.urls import locate
 
 _HDF5_VERSION = 2
 

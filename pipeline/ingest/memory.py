@@ -7,8 +7,8 @@ import numpy as np
 
 from embedgeom.ingest.arrays import as_array, to_numpy
 from embedgeom.ingest.contents import Contents, Request, Table
-from embedgeom.ingest.paths import reading
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.files import reading
 
 
 def from_memory(source: Any, request: Request) -> Contents:

@@ -17,8 +17,9 @@ from embedgeom.ingest.arrays import SAVE_AGAIN, Reopened, Sliceable, as_array
 from embedgeom.ingest.containers import choose
 from embedgeom.ingest.contents import Array, Contents, Request
 from embedgeom.ingest.limits import check_loaded_size
-from embedgeom.ingest.paths import locate, open_binary, shown
+from embedgeom.ingest.paths import open_binary
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.urls import locate, redacted
 
 _PICKLE_START = b"\x80"
 
@@ -101,7 +102,7 @@ def _member(url: str, file: IO[bytes], archive: zipfile.ZipFile, info: zipfile.Z
     with archive.open(info) as member:
         header_size, shape, fortran, dtype = _header(member)
     if dtype.hasobject:
-        return _Pickled(f"{info.filename} in {shown(url)}", shape, dtype)
+        return _Pickled(f"{info.filename} in {redacted(url)}", shape, dtype)
     if info.compress_type != zipfile.ZIP_STORED:
         return Reopened(partial(_inflated, url, info.filename), shape, dtype, streams=False)
     # A member's bytes follow its 30-byte local header, which ends with two further lengths.
@@ -113,7 +114,9 @@ def _member(url: str, file: IO[bytes], archive: zipfile.ZipFile, info: zipfile.Z
 @contextmanager
 def _inflated(url: str, name: str) -> Iterator[NDArray[Any]]:
     with open_binary(url) as file, zipfile.ZipFile(file) as archive:
-        check_loaded_size(archive.getinfo(name).file_size, f"{name}, compressed in {shown(url)},")
+        check_loaded_size(
+            archive.getinfo(name).file_size, f"{name}, compressed in {redacted(url)},"
+        )
         with archive.open(name) as member:
             yield npy.read_array(member, allow_pickle=False)
 
@@ -135,4 +138,4 @@ def _pickled(origin: str) -> InputError:
 
 
 def _cut_short(url: str) -> InputError:
-    return InputError(f"{shown(url)} is cut short of the shape in its header. Save it again.")
+    return InputError(f"{redacted(url)} is cut short of the shape in its header. Save it again.")

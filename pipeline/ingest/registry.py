@@ -9,8 +9,9 @@ from importlib.metadata import EntryPoint, entry_points
 
 from embedgeom.ingest.arrays import SAVE_AGAIN
 from embedgeom.ingest.contents import Contents, Reader, Request
-from embedgeom.ingest.paths import locate, reading, suffix
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.files import reading
+from embedgeom.storage.urls import locate, suffix
 
 GROUP = "embedgeom.readers"
 TEXT_ENDINGS = (".csv", ".tsv", ".txt", ".edges", ".edgelist")

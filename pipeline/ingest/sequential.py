@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.ingest.paths import reading
+from embedgeom.storage.files import reading
 
 Blocks = Callable[[int, int], Iterator[NDArray[Any]]]
 """From a part's number and its first row, the blocks from there to the end of the file."""

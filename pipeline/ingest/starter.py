@@ -11,10 +11,10 @@ from embedgeom.ingest.cells import numeric_share
 from embedgeom.ingest.contents import Request, Table
 from embedgeom.ingest.names import FIRM_ID_NAMES, LABEL_NAMES, find
 from embedgeom.ingest.opening import open_source, suggested_kind
-from embedgeom.ingest.paths import Location, locate, shown, suffix
 from embedgeom.ingest.tables import read_cells, read_head
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.space import SpaceSpec
+from embedgeom.storage.urls import Location, locate, redacted, suffix
 
 _ITEMS_STEMS = ("items", "labels", "nodes", "metadata", "meta", "categories", "features", "ids")
 
@@ -61,7 +61,7 @@ def starter_study(files: Iterable[Location]) -> str:
 def _inspect(url: str) -> _Input:
     filesystem, path = locate(url)
     if not filesystem.exists(path) and not filesystem.glob(path):
-        raise InputError(f"{shown(url)} does not exist. Check the path.")
+        raise InputError(f"{redacted(url)} does not exist. Check the path.")
     try:
         if _is_items_file(url):
             return _Input(url, "items")
@@ -89,7 +89,7 @@ def _is_items_file(url: str) -> bool:
 
 
 def _space_block(name: str, space: _Input, items_files: Sequence[str]) -> str:
-    lines = ["[[space]]", f"name = {_quoted(name)}", f"source = {_quoted(shown(space.url))}"]
+    lines = ["[[space]]", f"name = {_quoted(name)}", f"source = {_quoted(redacted(space.url))}"]
     if space.kind != "vectors":
         lines.append(f'kind = "{space.kind}"  # guessed from the contents')
     problem = space.problem or _problem(space, [])
@@ -101,7 +101,7 @@ def _space_block(name: str, space: _Input, items_files: Sequence[str]) -> str:
     ):
         fitting = list(filter(own, fitting)) or fitting
     if fitting:
-        lines.append(f"items = [{', '.join(_quoted(shown(url)) for url in fitting)}]")
+        lines.append(f"items = [{', '.join(_quoted(redacted(url)) for url in fitting)}]")
     else:
         lines.append('# items = "items.csv"  # columns item and/or label; others are features')
         if items_files and not problem:
@@ -124,14 +124,14 @@ def _problem(space: _Input, items: Sequence[str]) -> str | None:
 
 
 def _stem(url: str) -> str:
-    name = PurePosixPath(shown(url)).name
+    name = PurePosixPath(redacted(url)).name
     return name[: name.lower().rindex(suffix(url))] if suffix(url) else name
 
 
 def space_names(urls: Sequence[str]) -> list[str]:
     """File names; where two are equal or a glob, their folders' names; then a number."""
     stems = [_stem(url) for url in urls]
-    folders = [PurePosixPath(shown(url)).parent.name.strip("*") for url in urls]
+    folders = [PurePosixPath(redacted(url)).parent.name.strip("*") for url in urls]
     names = [
         folder if folder and (stems.count(stem) > 1 or "*" in stem) else stem.strip("*") or "space"
         for stem, folder in zip(stems, folders, strict=True)

@@ -31,11 +31,12 @@ from embedgeom.ingest.chunk_writer import (
 )
 from embedgeom.ingest.contents import Array
 from embedgeom.ingest.opening import open_source
-from embedgeom.ingest.paths import Location, is_partial, locate, reading, shown, write_whole
 from embedgeom.ingest.source import Items, Rows, row_blocks
 from embedgeom.ingest.strict_zarr import open_strict
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.space import SpaceSpec
+from embedgeom.storage.files import is_partial, reading, write_whole
+from embedgeom.storage.urls import Location, locate, redacted
 
 FORMAT_VERSION = 1
 MARK = "embedgeom_space"
@@ -67,7 +68,9 @@ def read_space(url: Location) -> StoredSpace:
     url = os.fspath(url).rstrip("/")
     generation = _generation(url)
     if not generation:
-        raise InputError(f"{shown(url)} holds no space: its writing never finished. Run it again.")
+        raise InputError(
+            f"{redacted(url)} holds no space: its writing never finished. Run it again."
+        )
     folder = _array_url(url, generation)
     with reading(folder):
         array: Any = open_strict(folder)
@@ -76,7 +79,7 @@ def read_space(url: Location) -> StoredSpace:
         same_layout = record["layout"] == _layout(array.shape, array.dtype)
         unchanged = same_layout and are_unchanged(folder, chunks)
     items = Items() if record["items"] is None else stored_items.read(f"{folder}/{record['items']}")
-    rows = SlicedRows(array, array.shape, shown(url))
+    rows = SlicedRows(array, array.shape, redacted(url))
     return StoredSpace(
         rows, array.dtype, items, record["provenance"], chunks if unchanged else None
     )
@@ -97,7 +100,7 @@ def write_space(
     replaces the old one. A block must not be changed after it is handed over.
     """
     url = os.fspath(to).rstrip("/")
-    origin = shown(url)
+    origin = redacted(url)
     json.dumps(provenance)  # Fail before the work, rather than after it.
     generation = _generation(url)
     if generation and not (append or replace):
@@ -114,7 +117,7 @@ def write_space(
         else:
             _write_generation(url, generation or 0, old, checked, items, provenance)
     except OSError as error:
-        raise InputError(f"{origin} cannot be written ({shown(str(error))}).") from None
+        raise InputError(f"{origin} cannot be written ({redacted(str(error))}).") from None
 
 
 def import_space(
@@ -257,11 +260,13 @@ def _generation(url: str) -> int:
         record = metadata.get("attributes", {}).get(MARK)
         if record is None:
             raise InputError(
-                f"{shown(url)} exists and is not a space that embedgeom wrote. Choose another path."
+                f"{redacted(url)} exists and is not a space that embedgeom wrote. "
+                "Choose another path."
             )
         if record["format"] > FORMAT_VERSION:
             raise InputError(
-                f"{shown(url)} has format {record['format']}, and this version of embedgeom reads "
+                f"{redacted(url)} has format {record['format']}, and this version of embedgeom "
+                "reads "
                 f"up to {FORMAT_VERSION}. Upgrade embedgeom."
             )
         return int(record["generation"])

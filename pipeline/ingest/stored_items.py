@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from embedgeom.ingest.names import listing
-from embedgeom.ingest.paths import open_binary, reading, write_whole
+from embedgeom.ingest.paths import open_binary
 from embedgeom.ingest.source import Items
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.files import reading, write_whole
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,8 +10,8 @@ from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, Store
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
-from embedgeom.ingest.paths import Location, is_local, locate, shown
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.urls import Location, is_local, locate, redacted
 
 
 class MissingChunkError(InputError):
@@ -50,7 +50,7 @@ def _for_zarr(filesystem: Any) -> Any:
 
 def open_strict(url: Location, path: str = "") -> "zarr.Array[Any]":
     """The array at `path` in a store, read-only. A read may raise `MissingChunkError`."""
-    return strict(zarr.open_array(read_only_store(url), path=path, mode="r"), shown(url))
+    return strict(zarr.open_array(read_only_store(url), path=path, mode="r"), redacted(url))
 
 
 def strict(array: "zarr.Array[Any]", origin: str) -> "zarr.Array[Any]":

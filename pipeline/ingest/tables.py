@@ -15,8 +15,10 @@ import pandas as pd
 from embedgeom.ingest.cells import TEXT, is_number, place, trimmed
 from embedgeom.ingest.limits import check_loaded_size
 from embedgeom.ingest.names import is_index
-from embedgeom.ingest.paths import Location, locate, open_binary, reading, shown
+from embedgeom.ingest.paths import open_binary
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.files import reading
+from embedgeom.storage.urls import Location, locate, redacted
 
 # In order of preference: decimal commas may stand between the first three.
 _DELIMITERS = ("\t", ";", "|", ",")
@@ -37,13 +39,13 @@ class Head(NamedTuple):
 
 def read_text_table(path: Location) -> pd.DataFrame:
     """A table with a header. Cells are text, null where empty; the index is the line number."""
-    return with_header(read_cells(path, read_head(path)), shown(path))
+    return with_header(read_cells(path, read_head(path)), redacted(path))
 
 
 def read_head(path: Location) -> Head:
     with reading(path):
         filesystem, inner_path = locate(path)
-        check_loaded_size(filesystem.size(inner_path), shown(path))
+        check_loaded_size(filesystem.size(inner_path), redacted(path))
         with _open_text(path) as file:
             lines = list(islice(file, _HEAD_LINES))
         if any("\0" in line for line in lines):
@@ -51,7 +53,7 @@ def read_head(path: Location) -> Head:
         delimiter = _delimiter(lines)
         rows = [_split(line, delimiter) for line in lines]
     if not any(any(row) for row in rows):
-        raise InputError(f"{shown(path)} is empty. Check the path, or save it again.")
+        raise InputError(f"{redacted(path)} is empty. Check the path, or save it again.")
     return Head(lines, rows, delimiter, _first_row(lines, rows))
 
 
@@ -173,7 +175,7 @@ def _parse(path: Location, delimiter: str, start: int, width: int) -> pd.DataFra
             )
             cells = pd.concat(chunks)
         except pd.errors.ParserError as error:
-            raise _uneven(shown(path), str(error), start) from None
+            raise _uneven(redacted(path), str(error), start) from None
     cells = pd.DataFrame({name: trimmed(column) for name, column in cells.items()})
     return cells.set_axis(pd.RangeIndex(start + 1, start + 1 + len(cells), name="line"))
 

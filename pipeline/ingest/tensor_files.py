@@ -12,9 +12,10 @@ import numpy as np
 from embedgeom.ingest.arrays import SAVE_AGAIN, Reopened, Sliceable, to_numpy
 from embedgeom.ingest.containers import choose, flattened
 from embedgeom.ingest.contents import Array, Request
-from embedgeom.ingest.paths import local_copy, shown
+from embedgeom.ingest.paths import local_copy
 from embedgeom.ingest.source import BLOCK_VALUES
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.urls import redacted
 
 
 def read_safetensors(request: Request) -> Array:
@@ -66,14 +67,14 @@ def _torch_arrays(url: str) -> dict[str, Any]:
     try:
         import torch
     except ImportError:
-        raise InputError(f'{shown(url)} needs PyTorch: pip install ".[torch]"') from None
+        raise InputError(f'{redacted(url)} needs PyTorch: pip install ".[torch]"') from None
     try:
         saved = torch.load(
             local_copy(url), map_location="cpu", weights_only=True, mmap=_can_be_mapped(url)
         )
     except pickle.UnpicklingError:
         raise InputError(
-            f"{shown(url)} holds more than tensors, lists and dictionaries, so loading it could "
+            f"{redacted(url)} holds more than tensors, lists and dictionaries, so loading it could "
             f"run code. {SAVE_AGAIN}"
         ) from None
     return flattened(saved)

@@ -15,9 +15,9 @@ from embedgeom.ingest.contents import Array, Contents, Request, Table
 from embedgeom.ingest.items import id_table, number_ids
 from embedgeom.ingest.limits import check_matrix_size
 from embedgeom.ingest.matrices import Matrix
-from embedgeom.ingest.paths import Location
 from embedgeom.ingest.tables import with_header
 from embedgeom.schemas.errors import InputError
+from embedgeom.storage.urls import Location
 
 _FORM = "item_a,item_b,item_c,odd"
 

@@ -2,11 +2,11 @@
 
 import warnings
 
-from embedgeom.ingest.paths import write_whole
-from embedgeom.results import Results
+from embedgeom.storage.files import write_whole
+from embedgeom.tables.results import RunTables
 
 
-def write_report(results: Results, url: str) -> None:
+def write_report(results: RunTables, url: str) -> None:
     """Write the report of these results as one HTML file. A fault in it only warns."""
     try:
         from embedgeom.report.page import html

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from embedgeom.export import cell_text
 from embedgeom.report.data import Row, filled
+from embedgeom.tables.export import cell_text
 
 Spec = dict[str, Any]
 

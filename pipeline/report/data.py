@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from embedgeom.jobs import registry
 from embedgeom.jobs.kernels.types import Floats
-from embedgeom.results import Results
 from embedgeom.schemas.tables import DEFAULT_VARIANT
+from embedgeom.tables.results import RunTables
 
 Row = dict[str, Any]
 Key = tuple[str, str]
@@ -21,7 +21,7 @@ _SAMPLE_ROWS = 20_000
 
 
 class Data:
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: RunTables) -> None:
         self.results = results
         self.manifest = results.manifest
         self._rows: dict[str, list[Row]] = {}

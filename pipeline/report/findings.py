@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from embedgeom.report.data import Data, Row, filled, grouped, having
 from embedgeom.report.prediction import group_name, rho_text
-from embedgeom.results import kinds_of_note
+from embedgeom.tables.results import kinds_of_note
 
 _LEVEL = 0.05
 _STABLE = 0.9

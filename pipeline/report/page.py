@@ -9,11 +9,11 @@ from typing import Any
 import jinja2
 from platformdirs import user_cache_path
 
-from embedgeom.ingest.paths import write_whole
 from embedgeom.report import charts, findings, graphs, pairs, prediction, spaces, timing, trends
 from embedgeom.report.blocks import Block, Figure, grid
 from embedgeom.report.data import Data
-from embedgeom.results import Results
+from embedgeom.storage.files import write_whole
+from embedgeom.tables.results import RunTables
 
 _SECTIONS = {
     "Spaces": spaces.blocks,
@@ -31,17 +31,17 @@ def sections(data: Data) -> dict[str, list[Block]]:
     return {title: found for title, blocks in _SECTIONS.items() if (found := list(blocks(data)))}
 
 
-def figures(results: Results) -> list[Figure]:
+def figures(results: RunTables) -> list[Figure]:
     blocks = (block for section in sections(Data(results)).values() for block in section)
     return [block for block in blocks if isinstance(block, Figure)]
 
 
-def html(results: Results) -> str:
+def html(results: RunTables) -> str:
     data = Data(results)
     return _render("page.html", data, sections=sections(data), library=_plotting_library())
 
 
-def notebook_html(results: Results) -> str:
+def notebook_html(results: RunTables) -> str:
     """The findings and the first rows of the main tables. It needs no scripts."""
     data = Data(results)
     grids = [
@@ -55,7 +55,7 @@ def notebook_html(results: Results) -> str:
     return _render("notebook.html", data, grids=grids, tables=results.tables)
 
 
-def write_figures(results: Results, folder: str) -> Iterator[str]:
+def write_figures(results: RunTables, folder: str) -> Iterator[str]:
     """Write each figure as SVG and PDF, and yield its name."""
     import vl_convert
 

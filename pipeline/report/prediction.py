@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from embedgeom.jobs.observations import POOLED
+from embedgeom.jobs.inference.observations import POOLED
 from embedgeom.report import charts
 from embedgeom.report.blocks import Block, Figure, Spec, grid
 from embedgeom.report.charts import amount, category, layer, spread

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from embedgeom.jobs.observations import names_of
+from embedgeom.jobs.inference.observations import names_of
 from embedgeom.report import charts
 from embedgeom.report.blocks import Block, Figure, Spec, first_of
 from embedgeom.report.charts import category, spread

@@ -37,7 +37,7 @@ def site(tmp_path, monkeypatch):
     programs = tmp_path / "bin"
     programs.mkdir()
     driver = tmp_path / "driver.py"
-    driver.write_text("from embedgeom import cards\ncards.DRIVER_FILES = (__file__,)\n")
+    driver.write_text("from embedgeom.execution import gpus\ngpus.DRIVER_FILES = (__file__,)\n")
     dask_with_driver = shlex.join([program("dask"), "worker", "--preload", str(driver)])
     for name, script in {
         "dask": f'[ "$1" = cuda ] && shift 2 && exec {dask_with_driver} "$@"\n'
@@ -198,7 +198,7 @@ def test_the_files_that_the_image_copies_install_the_command(tmp_path):
     )
     install = f"{shlex.quote(sys.executable)} -m {arguments['RUN'][0]} {offline}"
     run("sh", "-c", install, cwd=tmp_path, env=env)
-    assert (target / "embedgeom/jobs/kernels/search_cuda.cu").is_file()
+    assert (target / "embedgeom/jobs/kernels/search/cuda.cu").is_file()
     entry, *words = json.loads(arguments["ENTRYPOINT"][0]) + json.loads(arguments["CMD"][0])
     ran = run(target / "bin" / entry, *words, "--help", env=env | {"PYTHONPATH": str(target)})
     assert "Usage: embedgeom doctor" in ran.stdout

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import embedgeom
-from embedgeom.study import load_study
+from embedgeom.study.loading import load_study
 from support.shell import succeeds
 from support.source import ROOT
 

@@ -19,7 +19,7 @@ from embedgeom.cli import app
 from embedgeom.ingest.contents import Request
 from embedgeom.ingest.stored import read_space
 from embedgeom.schemas.encoding import Encoding
-from embedgeom.study import load_study
+from embedgeom.study.loading import load_study
 from support.shell import succeeds
 from support.source import ROOT
 

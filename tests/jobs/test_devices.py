@@ -11,11 +11,12 @@ from dask.dataframe.dask_expr._backends import dataframe_creation_dispatch
 from scipy.spatial.distance import cdist
 
 import embedgeom
-from embedgeom import worker
-from embedgeom.cluster import Hardware
-from embedgeom.jobs import ricci, search
-from embedgeom.jobs.kernels import search_cuda
-from embedgeom.worker import Resources
+from embedgeom.execution import worker
+from embedgeom.execution.cluster import Hardware
+from embedgeom.execution.worker import Resources
+from embedgeom.jobs import search
+from embedgeom.jobs.graphs import ricci
+from embedgeom.jobs.kernels.search import cuda as search_cuda
 from support.devices import assert_same_tables, lacking
 
 pytest_plugins = ["support.devices"]
@@ -192,7 +193,7 @@ def test_a_large_table_is_handed_to_dask_s_cudf_backend(gpu, monkeypatch):
     else:
         with pytest.raises(embedgeom.InputError, match="dask-cudf"):
             results.table("points", backend="cudf")
-        monkeypatch.setattr("embedgeom.results.find_spec", lambda name: name)
+        monkeypatch.setattr("embedgeom.tables.results.find_spec", lambda name: name)
         backend = SimpleNamespace(read_parquet=lambda path: ("cudf", pd.read_parquet(path)))
         monkeypatch.setitem(dataframe_creation_dispatch._lookup, "cudf", backend)
         kind, found = results.table("points", lazy=True, backend="cudf")

@@ -12,16 +12,17 @@ import pytest
 from PIL import Image
 
 import embedgeom
-from embedgeom import inputs
-from embedgeom.cluster import Hardware
-from embedgeom.forecast import forecast
+from embedgeom.api.forecast import forecast
+from embedgeom.execution import inputs
+from embedgeom.execution.cluster import Hardware
 from embedgeom.ingest.stored import import_space
-from embedgeom.jobs import search_growth, search_panels
+from embedgeom.jobs.search import growth as search_growth
+from embedgeom.jobs.search import panels as search_panels
 from embedgeom.jobs.steps import Shard
 from embedgeom.schemas.records import stored_paths
 from embedgeom.schemas.space import SpaceSpec
-from embedgeom.store import ZarrStore
-from embedgeom.study import load_study
+from embedgeom.storage.store import ZarrStore
+from embedgeom.study.loading import load_study
 from support.studies import JOBS, assert_same_tables, from_scratch, steps, vectors, write_study
 
 VERSION_1 = Path(__file__).parent / "format_1"
@@ -117,7 +118,7 @@ def test_an_imported_space_is_not_read_again(tmp_path, monkeypatch):
     import_space(SpaceSpec(name="a", source=vectors(1)), tmp_path / "a.zarr")
     arguments = {"study": {"a": tmp_path / "a.zarr"}, "jobs": JOBS, "out": tmp_path / "out"}
     embedgeom.run(**arguments)
-    monkeypatch.setattr("embedgeom.prepare._scan_block", None)
+    monkeypatch.setattr("embedgeom.planning.prepare._scan_block", None)
     assert not steps(embedgeom.run(**arguments), "computed")
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from embedgeom import cards
+from embedgeom.execution import gpus
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 _NAMES = ("cupy", "cupyx", "cuml", "cudf", "dask_cuda")
@@ -33,8 +33,8 @@ def program(name):
 @cache
 def has_card():
     try:
-        return cards.count() > 0
-    except cards.NoCard:
+        return gpus.count() > 0
+    except gpus.NoCard:
         return False
 
 
@@ -48,7 +48,7 @@ def stand_in(monkeypatch):
     for name in ("zarr", "dask.dataframe", "distributed"):
         importlib.import_module(name)
     monkeypatch.syspath_prepend(STAND_INS)
-    monkeypatch.setattr(cards, "DRIVER_FILES", (__file__,))
+    monkeypatch.setattr(gpus, "DRIVER_FILES", (__file__,))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     _forget_cuda()
     yield importlib.import_module("cupy")

@@ -69,7 +69,7 @@ def killing_workers(folder, kind="{module}.{function}"):
 
 
 def dask_setup(dask_worker):
-    from embedgeom import worker
+    from embedgeom.execution import worker
 
     run_shard = worker.run_shard
 
@@ -86,7 +86,7 @@ def dask_setup(dask_worker):
 
 
 def _arm(action, count, pattern):
-    from embedgeom.store import ZarrStore
+    from embedgeom.storage.store import ZarrStore
 
     matches, is_full = itertools.count(1), False
 

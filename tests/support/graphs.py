@@ -8,8 +8,8 @@ from scipy.sparse.csgraph import shortest_path
 from scipy.spatial import cKDTree
 
 import embedgeom
-from embedgeom.jobs.kernels.graph import Graph, adjacency
-from embedgeom.jobs.kernels.ricci import edge_transports
+from embedgeom.jobs.kernels.graphs.graph import Graph, adjacency
+from embedgeom.jobs.kernels.transport.ricci import edge_transports
 
 
 def from_networkx(network):

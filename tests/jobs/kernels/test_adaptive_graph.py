@@ -1,6 +1,6 @@
 import numpy as np
 
-from embedgeom.jobs.kernels.adaptive_graph import (
+from embedgeom.jobs.kernels.graphs.adaptive_graph import (
     listings,
     listings_with_ties,
     neighbor_counts,

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
-from embedgeom.jobs.kernels.agreement import (
+from embedgeom.jobs.kernels.stats.agreement import (
     adjusted_rand_index,
     curvature_correlation,
     histogram_divergences,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from embedgeom.jobs.kernels.anova import benjamini_hochberg, one_way
+from embedgeom.jobs.kernels.stats.anova import benjamini_hochberg, one_way
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-200, 0), (1, 1e6)])

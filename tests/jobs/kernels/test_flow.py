@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from embedgeom.jobs.kernels.communities import measure_communities
-from embedgeom.jobs.kernels.flow import communities, flowed
+from embedgeom.jobs.kernels.graphs.communities import measure_communities
+from embedgeom.jobs.kernels.graphs.flow import communities, flowed
 from support.graphs import from_networkx, to_networkx
 
 seeds = st.integers(0, 2**31)

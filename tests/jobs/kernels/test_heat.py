@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
-from embedgeom.jobs.kernels.heat import (
+from embedgeom.jobs.kernels.graphs.heat import (
     TIMES,
     curvature_laplacian,
     exact_distances,

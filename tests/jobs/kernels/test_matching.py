@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from embedgeom.jobs.kernels.matching import error_rates
+from embedgeom.jobs.kernels.stats.matching import error_rates
 from support.vectors import roc_rates
 
 scores = st.lists(st.integers(0, 12), min_size=1, max_size=30).map(lambda x: np.array(x, float))

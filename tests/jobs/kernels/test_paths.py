@@ -3,8 +3,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from embedgeom.jobs.kernels.graph import adjacency
-from embedgeom.jobs.kernels.paths import path_lengths
+from embedgeom.jobs.kernels.graphs.graph import adjacency
+from embedgeom.jobs.kernels.graphs.paths import path_lengths
 from support.graphs import all_paths, from_networkx
 
 

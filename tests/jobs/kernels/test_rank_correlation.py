@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import stats
 
-from embedgeom.jobs.kernels.rank_correlation import bootstrap_interval, encoder_p, spearman
+from embedgeom.jobs.kernels.stats.rank_correlation import bootstrap_interval, encoder_p, spearman
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=3, max_size=30))

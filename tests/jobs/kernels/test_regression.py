@@ -4,7 +4,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
-from embedgeom.jobs.kernels.regression import design_matrix, fit, new_encoder_predictions
+from embedgeom.jobs.kernels.stats.regression import design_matrix, fit, new_encoder_predictions
 
 X = np.random.default_rng(0).normal(size=(12, 3))
 Y = X @ [1, -2, 0] + np.random.default_rng(1).normal(size=12)

@@ -4,8 +4,8 @@ from scipy.spatial.distance import pdist, squareform
 from scipy.stats import kstest
 from threadpoolctl import threadpool_limits
 
-from embedgeom.jobs.kernels import resampling
-from embedgeom.jobs.kernels.moments import KernelSums, cka
+from embedgeom.jobs.kernels.linalg.moments import KernelSums, cka
+from embedgeom.jobs.kernels.stats import resampling
 
 
 @pytest.fixture(autouse=True)

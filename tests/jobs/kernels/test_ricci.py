@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from embedgeom.jobs.kernels import neighborhoods
-from embedgeom.jobs.kernels.graph import Graph, renumbered_for_locality
+from embedgeom.jobs.kernels.graphs.graph import Graph, renumbered_for_locality
+from embedgeom.jobs.kernels.transport import neighborhoods
 from support.graphs import curvature, from_networkx, knn_graph, pot_curvature, three_hop_paths
 
 LENGTHS = {

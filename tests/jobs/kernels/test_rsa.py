@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist, pdist, squareform
 
-from embedgeom.jobs.kernels import rsa
+from embedgeom.jobs.kernels.stats import rsa
 from support.graphs import all_paths, from_networkx
 
 REFERENCES = {"pearson": stats.pearsonr, "spearman": stats.spearmanr}

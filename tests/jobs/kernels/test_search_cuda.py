@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from embedgeom.jobs.kernels import search_cuda as cuda
-from embedgeom.jobs.kernels import search_exact as exact
-from embedgeom.jobs.kernels.search_index import tidy
-from embedgeom.jobs.kernels.search_tiles import unit_scale
+from embedgeom.jobs.kernels.search import cuda as cuda
+from embedgeom.jobs.kernels.search import exact as exact
+from embedgeom.jobs.kernels.search.index import tidy
+from embedgeom.jobs.kernels.search.tiles import unit_scale
 from support.devices import program
 
 pytest_plugins = ["support.devices"]

@@ -20,8 +20,8 @@ from pyarrow import feather
 from safetensors.numpy import save_file
 
 from embedgeom.ingest import registry
-from embedgeom.ingest.paths import shown
 from embedgeom.ingest.strict_zarr import MissingChunkError, open_strict
+from embedgeom.storage.urls import redacted
 
 IDS = [f"id{row}" for row in range(11)]
 
@@ -296,7 +296,7 @@ def test_a_plug_in_adds_an_ending(load, refusal, monkeypatch, tmp_path, vectors)
     ],
 )
 def test_credentials_are_not_shown(url, expected):
-    assert shown(url) == expected
+    assert redacted(url) == expected
 
 
 def test_credentials_stay_out_of_messages(refusal):

@@ -7,11 +7,12 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from embedgeom.ingest import chunks, source, stored
+from embedgeom.ingest import source, stored
 from embedgeom.ingest.source import Items, hash_block, row_blocks
 from embedgeom.ingest.stored import has_space, import_space, read_space, write_space
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.space import SpaceSpec
+from embedgeom.storage import chunks
 
 
 @pytest.fixture(autouse=True)

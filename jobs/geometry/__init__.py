@@ -1,0 +1,1 @@
+"""Jobs on the shape of one space."""

@@ -1,0 +1,1 @@
+"""Jobs on one space's neighbour graph."""

@@ -1,0 +1,1 @@
+"""Jobs on what the other jobs found: how sure it is, and what it predicts."""

@@ -1,0 +1,230 @@
+"""Intervals for pair measures from half-samples of the units, and their values at chance."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from embedgeom.jobs import moments, registry
+from embedgeom.jobs.graphs import graph
+from embedgeom.jobs.job import Job, Outcome, Row, Settings
+from embedgeom.jobs.kernels.stats import resampling
+from embedgeom.jobs.kernels.types import Floats, Ints
+from embedgeom.jobs.pairs import heat, rsa
+from embedgeom.jobs.pairs.heat import HeatModes
+from embedgeom.jobs.spaces import Pair, Space
+from embedgeom.jobs.steps import Context, NotApplicable, Step, step
+from embedgeom.jobs.units import subset
+from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.records import Array, Record
+from embedgeom.schemas.tables import PAIR, VARIANT, Table, count, number, text
+
+Tested = Literal["cka", "cka_debiased", "rsa_direct", "rsa_geodesic", "rsa_curvature", "heat"]
+
+# A half-sample's table is part of the whole one, so these need no job to run again.
+_FROM_TABLES = ("cka_debiased", "rsa_direct")
+
+
+class UncertaintySettings(Settings):
+    intervals: tuple[str, ...] = _FROM_TABLES
+    """Pair measures to give an interval. Any but these two runs its job on each half-sample."""
+    half_samples: int = Field(40, ge=5)
+    """Random halves of the units, drawn without replacement."""
+    baselines: tuple[Tested, ...] = ("cka", "cka_debiased", "rsa_direct")
+    """Measures to compare with chance. `rsa_geodesic`, `rsa_curvature` and `heat` may be added."""
+    permutations: int = Field(999, ge=19)
+    """The fewest shuffles of the units."""
+    max_units: int = Field(1500, ge=20)
+    """Above this, the baselines and the two default intervals use a sample of this many units."""
+
+
+class Resampling(Record):
+    """What to draw for one measure. A count of 0 leaves that part out."""
+
+    measure: str
+    n_units: int
+    half_samples: int
+    permutations: int
+    seed: int
+
+
+def _measures(settings: UncertaintySettings) -> list[str]:
+    known = registry.measures("pairs")
+    for name in set(settings.intervals) - known.keys():
+        hint = suggestion(name, known)
+        raise InputError(f"uncertainty.intervals: {name!r} is not a measure of pairs. {hint}")
+    return [name for name in known if name in (*settings.intervals, *settings.baselines)]
+
+
+def of(pair: Pair) -> Step:
+    settings, seed = pair.config[UncertaintySettings], pair.config.seed
+    names = _measures(settings)
+    pair.require("vectors", "distance", "graph", units=20)
+    sample = pair
+    if pair.n > settings.max_units:
+        rows = np.random.default_rng(seed).choice(pair.n, settings.max_units, replace=False)
+        sample = _cut(pair, np.sort(rows))
+
+    wholes: dict[str, Step] = {}
+    draws: list[Step | None] = []
+    reruns: list[Step | None] = []
+    for name in names:
+        measure = _job_of(name)
+        try:
+            whole = measure(pair)
+        except NotApplicable:
+            continue  # Its own job leaves the note.
+        if name == "rsa_direct" and "graph" in (pair.a.kind, pair.b.kind):
+            continue
+        has_interval, is_cheap = name in settings.intervals, name in _FROM_TABLES
+        half_samples = settings.half_samples * (has_interval and is_cheap)
+        permutations = settings.permutations * (name in settings.baselines)
+        drawn = halves = None
+        if half_samples or permutations:
+            drawn = _draw(sample, Resampling(name, sample.n, half_samples, permutations, seed))
+        if has_interval and not is_cheap:
+            halves = _on_halves(pair, name, whole, settings.half_samples)
+        wholes[name] = whole
+        draws.append(drawn)
+        reruns.append(halves)
+    return _summarise(pair.n, [*wholes], [*wholes.values()], draws, reruns)
+
+
+def _job_of(name: str) -> Callable[[Pair], Step]:
+    measure = registry.jobs()[registry.measures("pairs")[name]].pair
+    assert measure is not None
+    return measure
+
+
+def _cut(pair: Pair, rows: Ints) -> Pair:
+    return Pair(pair.whole_a, pair.whole_b, lambda: (subset(pair.a, rows), subset(pair.b, rows)))
+
+
+def _on_halves(pair: Pair, name: str, whole: Step, count: int) -> Step | None:
+    rows = (resampling.half_sample(pair.n, pair.config.seed, number) for number in range(count))
+    try:
+        halves = [_job_of(name)(_cut(pair, each)) for each in rows]
+    except NotApplicable:
+        return None
+    if halves[0].key == whole.key:
+        raise InputError(
+            f"uncertainty.intervals: {name} compares the whole spaces, not their units. Remove it."
+        )
+    return _gather(halves, name)
+
+
+@step("uncertainty", version=1)
+def _gather(context: Context, halves: Sequence[Outcome], name: str) -> Floats:
+    return np.array([half.values.get(name) for half in halves], np.float64)
+
+
+class Draws(Record):
+    """A measure on half-samples of `n_units` units, and its `Baseline` on all of those."""
+
+    n_units: int
+    estimates: Floats
+    baseline: Row
+
+
+def _draw(sample: Pair, how: Resampling) -> Step:
+    def source(space: Space) -> Step:
+        if how.measure == "heat":
+            return heat.modes(space)
+        if how.measure.startswith("cka"):
+            return moments.gram(space)
+        scoring = rsa.Scoring(space.n, space.n, 0, space.config[rsa.RsaSettings].method)
+        return rsa.tables(space, scoring)[how.measure]
+
+    resample = _resample_heat if how.measure == "heat" else _resample_tables
+    cells = sample.n**2
+    return resample(source(sample.a), source(sample.b), how).costing(
+        memory=64 * cells, flops=4000 * cells
+    )
+
+
+@step("uncertainty", version=1)
+def _resample_tables(context: Context, a: Array, b: Array, how: Resampling) -> Draws:
+    def table(source: Array) -> Floats:
+        values = context.read(source)
+        return resampling.debiased(values) if how.measure == "cka_debiased" else values
+
+    tables, estimates, baseline = (table(a), table(b)), np.empty(0), None
+    if how.half_samples:
+        members = resampling.memberships(how.n_units, how.half_samples, how.seed)
+        by_unit = how.measure == "cka_debiased"
+        estimates = resampling.half_sample_alignments(*tables, members, by_unit=by_unit)
+    if how.permutations:
+        baseline = resampling.alignment_baseline(*tables, how.permutations, how.seed)
+    return Draws(how.n_units, estimates, baseline._asdict() if baseline else {})
+
+
+@step("uncertainty", version=1)
+def _resample_heat(context: Context, a: HeatModes, b: HeatModes, how: Resampling) -> Draws:
+    modes_a, modes_b = ((context.read(each.rates), context.read(each.shapes)) for each in (a, b))
+    baseline = resampling.heat_baseline(modes_a, modes_b, how.permutations, how.seed)
+    return Draws(how.n_units, np.empty(0), baseline._asdict())
+
+
+@step("uncertainty", version=1)
+def _summarise(
+    context: Context,
+    n_units: int,
+    names: Sequence[str],
+    wholes: Sequence[Outcome],
+    draws: Sequence[Draws | None],
+    halves: Sequence[Floats | None],
+) -> Outcome:
+    rows = []
+    for name, whole, drawn, estimates in zip(names, wholes, draws, halves, strict=True):
+        value = whole.values.get(name)
+        if value is None or not np.isfinite(value):
+            continue
+        row = {"measure": name, "value": value}
+        if drawn is not None:
+            row |= _interval(value, drawn.estimates, drawn.n_units, n_units, limit=1)
+            row |= {"n_tested": drawn.n_units, **drawn.baseline} if drawn.baseline else {}
+        if estimates is not None:
+            row |= _interval(value, estimates, n_units, n_units, limit=np.inf)
+        rows.append(row)
+    return Outcome(rows={"uncertainty": rows})
+
+
+def _interval(
+    value: float, estimates: Floats, n_drawn_from: int, n_units: int, limit: float
+) -> dict[str, float]:
+    """Nothing if any half-sample has no value, since the rest would look too alike."""
+    if not len(estimates) or not np.isfinite(estimates).all():
+        return {}
+    error = resampling.standard_error(estimates, n_drawn_from, n_units)
+    low, high = resampling.interval(value, error, len(estimates))
+    return {"se": error, "ci_low": max(low, -limit), "ci_high": min(high, limit)}
+
+
+JOB = Job(
+    "uncertainty",
+    "How far pair measures would move on other units, and what they read by chance.",
+    UncertaintySettings,
+    tables=[
+        Table(
+            "uncertainty",
+            "Intervals and permutation baselines of pair measures.",
+            {**PAIR, **VARIANT, "measure": text("A column of `pairs`.")},
+            {
+                "value": number("The measure, as in `pairs`."),
+                "se": number("Its standard error, from half-samples of the units."),
+                "ci_low": number("The 95% interval's lower end."),
+                "ci_high": number("Its upper end."),
+                "n_tested": count("Units in the permutation test."),
+                "tested": number("The measure on those units: compare this with `chance`."),
+                "chance": number("Its mean when one space's units are shuffled."),
+                "chance_low": number("The 2.5th percentile of the shuffled values."),
+                "chance_high": number("Their 97.5th percentile."),
+                "p": number("The share of pairings, the true one included, that are as alike."),
+            },
+        )
+    ],
+    pair=of,
+    reads=_measures,
+    max_rows=graph.MAX_ROWS,
+)

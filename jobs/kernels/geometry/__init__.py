@@ -1,0 +1,1 @@
+"""Dimension, curvature and compactness."""

@@ -1,0 +1,1 @@
+"""Building graphs, and paths, flows and communities on them."""

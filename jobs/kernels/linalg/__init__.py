@@ -1,0 +1,1 @@
+"""Moments, small dense problems and sparse eigenvalues."""

@@ -1,0 +1,173 @@
+"""Exact distances and their ranking. Ties go to the lower row."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from embedgeom.jobs.kernels.compiled import kernel, vector_kernel
+from embedgeom.jobs.kernels.search.tiles import centre_rows
+from embedgeom.jobs.kernels.types import Floats, Ints, Mask
+
+_LONGEST_COUNTED = 512
+
+
+class Lists(NamedTuple):
+    """Each row's nearest rows so far, nearest first. An empty place is at infinity."""
+
+    distances: Floats
+    indices: Ints
+
+
+def empty_lists(n_rows: int, k: int) -> Lists:
+    return Lists(np.full((n_rows, k), np.inf), np.full((n_rows, k), -1, np.int32))
+
+
+@vector_kernel
+def distance(a: Floats, i: int, b: Floats, j: int, scale: float) -> float:
+    total = 0.0
+    for column in range(a.shape[1]):
+        difference = _scaled(np.float64(a[i, column]) - np.float64(b[j, column]), scale)
+        total += difference * difference
+    return float(np.sqrt(total) / scale)
+
+
+@kernel
+def _scaled(difference: float, scale: float) -> float:
+    # Kept out of the reordered sum, which could square first and overflow.
+    return difference * scale
+
+
+@kernel
+def distances_from(point: Floats, others: Floats, scale: float) -> Floats:
+    lengths = np.empty(len(others))
+    for j in range(len(others)):
+        lengths[j] = distance(point, 0, others, j, scale)
+    return lengths
+
+
+@kernel
+def insert(distances: Floats, indices: Ints, i: int, length: float, row: int) -> None:
+    """Put a row in list i, if it is near enough."""
+    place = distances.shape[1]
+    while place > 0 and (
+        length < distances[i, place - 1]
+        or (length == distances[i, place - 1] and row < indices[i, place - 1])
+    ):
+        if place < distances.shape[1]:
+            distances[i, place] = distances[i, place - 1]
+            indices[i, place] = indices[i, place - 1]
+        place -= 1
+    if place < distances.shape[1]:
+        distances[i, place], indices[i, place] = length, row
+
+
+@kernel
+def rerank(values: Floats, where: Ints, candidates: Ints, scale: float, lists: Lists) -> None:
+    """Add candidates (-1 for none) to the lists at their exact distances.
+
+    `where[i]` holds the positions in `values` of row i and then of its candidates.
+    """
+    distances, indices = lists
+    lengths = np.empty(candidates.shape[1])
+    for i in range(len(candidates)):
+        count = 0
+        while count < len(lengths) and candidates[i, count] >= 0:
+            lengths[count] = distance(values, where[i, 0], values, where[i, 1 + count], scale)
+            count += 1
+        if distances[i, 0] == np.inf and count <= _LONGEST_COUNTED:
+            _place_by_rank(lengths[:count], candidates[i], distances[i], indices[i])
+        else:
+            # Nearest first, so that each goes at the end of its list.
+            for position in np.argsort(lengths[:count]):
+                insert(distances, indices, i, lengths[position], candidates[i, position])
+
+
+@vector_kernel
+def _place_by_rank(lengths: Floats, rows: Ints, distances: Floats, indices: Ints) -> None:
+    # For lists this short, counting beats a sort: it has no branches to mispredict.
+    for position in range(len(lengths)):
+        length, row, rank = lengths[position], rows[position], 0
+        for other in range(len(lengths)):
+            rank += (lengths[other] < length) | ((lengths[other] == length) & (rows[other] < row))
+        if rank < len(distances):
+            distances[rank], indices[rank] = length, row
+
+
+def search_vectors(
+    queries: Floats,
+    rows: Ints,
+    others: Floats,
+    first: int,
+    allowed: Mask,
+    scale: float,
+    lists: Lists,
+) -> None:
+    """Add the allowed rows of `others`, which start at row `first`, to the queries' lists.
+
+    This is the slow search that is always right. Call it on blocks in rising order.
+    """
+    if len(queries) <= 8:
+        floors = np.zeros((len(queries), len(others)))
+    else:
+        centre = queries.mean(axis=0, dtype=np.float64)
+        left, right = np.empty(queries.shape), np.empty(others.shape)
+        left_floors = centre_rows(queries, np.arange(len(queries)), centre, scale, left)
+        right_floors = centre_rows(others, np.arange(len(others)), centre, scale, right)
+        floors = (-2 * left) @ right.T
+        floors += left_floors[:, None]
+        floors += right_floors
+        if first == 0:
+            k, width = lists.indices.shape[1], queries.shape[1]
+            _skip_far_rows(floors, allowed, k, left_floors, right_floors, width)
+    _add_possible(floors, queries, rows, others, first, allowed, scale, lists)
+
+
+def _skip_far_rows(
+    floors: Floats, allowed: Mask, k: int, left: Floats, right: Floats, width: int
+) -> None:
+    """Rule out what lies beyond k + 1 allowed rows, rather than let empty lists take it all in."""
+    if np.count_nonzero(allowed) > k:
+        rounding = 2 * (width + 16) * np.finfo(float).eps * (np.abs(left) + np.abs(right).max())
+        ceilings = np.partition(floors[:, allowed], k, axis=1)[:, k] + rounding + 1e-34
+        np.putmask(floors, floors > ceilings[:, None], np.inf)
+
+
+@kernel
+def _add_possible(
+    floors: Floats,
+    queries: Floats,
+    rows: Ints,
+    others: Floats,
+    first: int,
+    allowed: Mask,
+    scale: float,
+    lists: Lists,
+) -> None:
+    distances, indices = lists
+    for i in range(len(queries)):
+        for j in range(len(others)):
+            worst = distances[i, -1] * scale
+            if max(floors[i, j], 0.0) < worst * worst and allowed[j] and first + j != rows[i]:
+                insert(distances, indices, i, distance(queries, i, others, j, scale), first + j)
+
+
+@kernel
+def search_matrix(matrix_rows: Floats, rows: Ints, allowed: Mask, lists: Lists) -> None:
+    """Fill the lists of `rows` from their rows of a distance matrix."""
+    distances, indices = lists
+    for i in range(len(rows)):
+        for j in range(matrix_rows.shape[1]):
+            if matrix_rows[i, j] < distances[i, -1] and allowed[j] and j != rows[i]:
+                insert(distances, indices, i, matrix_rows[i, j], j)
+
+
+@kernel
+def keep_allowed(distances: Floats, indices: Ints, allowed: Mask, lists: Lists) -> None:
+    """Fill the lists with the allowed entries of longer ones, as far as those go."""
+    for i in range(len(indices)):
+        kept = 0
+        for position in range(indices.shape[1]):
+            if kept < lists.indices.shape[1] and allowed[indices[i, position]]:
+                lists.distances[i, kept] = distances[i, position]
+                lists.indices[i, kept] = indices[i, position]
+                kept += 1

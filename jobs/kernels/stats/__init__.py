@@ -1,0 +1,1 @@
+"""Correlations, regressions, error rates and resampling."""

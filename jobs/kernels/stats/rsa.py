@@ -1,0 +1,102 @@
+"""The correlation of two tables of distances, from *source* units to *column* units."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from embedgeom.jobs.kernels.arrays import namespace
+from embedgeom.jobs.kernels.graphs.flow import SHORTEST
+from embedgeom.jobs.kernels.graphs.graph import Graph, adjacency
+from embedgeom.jobs.kernels.graphs.paths import path_lengths
+from embedgeom.jobs.kernels.simd.lanes import LANES
+from embedgeom.jobs.kernels.ties import is_constant, mean_ranks
+from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
+
+Method = Literal["pearson", "spearman"]
+
+# With a few hundred sources, more columns than this hardly lower the error.
+_MOST_COLUMNS = 2**15
+
+
+class Sample(NamedTuple):
+    """The rising numbers of the units in use, out of `n_units`."""
+
+    n_units: int
+    sources: Ints
+    columns: Ints
+
+
+def column_count(n_units: int, n_sources: int) -> int:
+    return min(n_units, max(_MOST_COLUMNS, n_sources))
+
+
+def sample_units(n_units: int, n_sources: int, seed: int) -> Sample:
+    rng = np.random.default_rng(seed)
+    n_columns = column_count(n_units, n_sources)
+    sources, columns = (np.sort(rng.permutation(n_units)[:n]) for n in (n_sources, n_columns))
+    return Sample(n_units, sources, columns)
+
+
+def euclidean(sources: Tensor, columns: Tensor) -> Tensor:
+    xp = namespace(sources)
+    centre = columns.mean(axis=0)
+    sources, columns = sources - centre, columns - centre
+    norms = (sources**2).sum(axis=1)[:, None] + (columns**2).sum(axis=1)
+    squares = norms - 2 * (sources @ columns.T)
+    # Equal rows must tie at 0 rather than be ranked by their rounding.
+    return xp.sqrt(xp.where(squares > 1e-14 * norms, squares, 0.0))
+
+
+def curvature_lengths(length: Floats, curvature: Floats) -> Floats:
+    stretched: Floats = length * np.maximum(1 - curvature, SHORTEST)
+    return stretched
+
+
+def farthest(paths: Floats) -> tuple[Ints, Floats]:
+    """For each row of path lengths, the farthest node that it reaches, and how far that is."""
+    finite = np.where(np.isinf(paths), -1.0, paths)
+    return finite.argmax(axis=1), finite.max(axis=1)
+
+
+def unreachable_length(graph: Graph, far_nodes: Ints, far_lengths: Floats) -> float:
+    """The longest path plus a mean edge, given the sources' `farthest`.
+
+    A sample of sources may miss the longest path. A second search from the far ends seldom does.
+    """
+    ends = far_nodes[np.argsort(-far_lengths, kind="stable")[:LANES]]
+    longest = farthest(path_lengths(adjacency(graph), ends))[1].max()
+    return float(longest + graph.length.mean()) if len(graph.length) else 1.0
+
+
+def standard_scores(table: Floats, sample: Sample, method: Method) -> Floats:
+    """The table with mean 0 and variance 1 over pairs, and 0 where a unit meets itself.
+
+    All scores are 0 if all distances are equal.
+    """
+    is_pair = sample.sources[:, None] != sample.columns
+    values = table[is_pair]
+    scores = np.zeros(table.shape)
+    if not is_constant(values):
+        values = mean_ranks(values) if method == "spearman" else values / values.max()
+        values -= values.mean()
+        scores[is_pair] = values / np.sqrt(values @ values / len(values))
+    return scores
+
+
+def correlation(a: Floats, b: Floats, n_units: int) -> tuple[float, float]:
+    """The correlation of two tables of `standard_scores`, and its error from sampling units.
+
+    Pairs that share a unit are not independent, so the error comes from how much each whole
+    source, and each whole column, moves the correlation.
+    """
+    squares = np.vdot(a, a) * np.vdot(b, b)
+    if squares == 0:
+        return np.nan, np.nan
+    r = float(np.clip(np.vdot(a, b) / np.sqrt(squares), -1, 1))
+    variance = 0.0
+    for count, sums in zip(a.shape, ("ij,ij->i", "ij,ij->j"), strict=True):
+        if count < n_units:
+            products, own_a, own_b = (np.einsum(sums, x, y) for x, y in ((a, b), (a, a), (b, b)))
+            influence = (products - r * (own_a + own_b) / 2) * count / a.size
+            variance += influence.var(ddof=1) / count * (1 - count / n_units)
+    return r, float(np.sqrt(variance))

@@ -1,0 +1,1 @@
+"""Optimal transport: exact for Ricci curvature, and entropic for Gromov-Wasserstein."""

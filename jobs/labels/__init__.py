@@ -1,0 +1,1 @@
+"""Jobs on how one space treats its labels."""

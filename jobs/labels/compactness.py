@@ -1,0 +1,62 @@
+"""How tight each label's items are, against how far apart the labels are."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedgeom.jobs import units
+from embedgeom.jobs.job import Job, Outcome
+from embedgeom.jobs.kernels.geometry.compactness import mean_cosine_distance, summed_cosine_distance
+from embedgeom.jobs.spaces import Prepared, Space
+from embedgeom.jobs.steps import Context, Layout, NotApplicable, Rounds, Shard, Step, step
+from embedgeom.schemas.tables import measure
+
+
+def of(space: Space) -> Step:
+    space.require("vectors")
+    if space.labels is None or len(space.labels.names) < 2:
+        raise NotApplicable("no_labels", "Needs items with at least two different labels.")
+    measured = _measure(space.rows, units.centroids(space).rows, space.labels.codes)
+    return measured.costing(flops=500 * space.n * (space.width or 0))
+
+
+@step("compactness", version=1)
+def _measure(
+    layout: Layout, space: Prepared, centroids: Prepared, codes: NDArray[Any]
+) -> Rounds[Outcome]:
+    row_bytes = centroids.values.row_bytes
+    blocks = layout.blocks_of(space.values, 4 * row_bytes)
+    within = yield [Shard(_within, space, centroids, rows, codes[rows]) for rows in blocks]
+    blocks = layout.blocks_of(centroids.values, row_bytes)
+    totals, squares = zip(*(yield [Shard(_add, centroids, rows) for rows in blocks]), strict=True)
+    intra = sum(within) / np.count_nonzero(codes >= 0)
+    inter = mean_cosine_distance(np.sum(totals, axis=0), sum(squares), centroids.n)
+    return Outcome({"intra": intra, "inter": inter, "compactness_gap": inter - intra})
+
+
+def _within(
+    context: Context, space: Prepared, centroids: Prepared, rows: slice, codes: NDArray[Any]
+) -> float:
+    values, where = context.gather_to_device(centroids.values, np.maximum(codes, 0))
+    where = context.xp.where(context.xp.asarray(codes >= 0), where, -1)
+    return summed_cosine_distance(context.to_device(space.values, rows), values, where)
+
+
+def _add(context: Context, centroids: Prepared, rows: slice) -> tuple[NDArray[Any], float]:
+    values = context.read(centroids.values, rows)
+    return values.sum(axis=0), float(np.vdot(values, values))
+
+
+JOB = Job(
+    "compactness",
+    "How well each space separates its labels.",
+    columns={
+        "spaces": {
+            "intra": measure("The mean cosine distance from an item to its label's centroid."),
+            "inter": measure("The mean cosine distance between two centroids."),
+            "compactness_gap": measure("`inter` minus `intra`."),
+        }
+    },
+    space=of,
+)

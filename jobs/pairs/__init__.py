@@ -1,0 +1,1 @@
+"""Jobs that compare two spaces."""

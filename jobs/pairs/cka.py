@@ -1,0 +1,49 @@
+"""Linear centred kernel alignment (Kornblith et al., 2019)."""
+
+from embedgeom.jobs import moments
+from embedgeom.jobs.job import Job, Outcome
+from embedgeom.jobs.kernels.linalg.moments import KernelSums, cka, gram_sums
+from embedgeom.jobs.moments import Moments
+from embedgeom.jobs.spaces import Pair
+from embedgeom.jobs.steps import Context, Step, step
+from embedgeom.schemas.records import Array
+from embedgeom.schemas.tables import measure
+
+
+def of(pair: Pair) -> Step:
+    pair.require("vectors", units=3)
+    a, b = pair.a, pair.b
+    # Whichever takes fewer operations: the rows' products, or the columns'.
+    if pair.n < (a.width or 0) + (b.width or 0):
+        return _align_grams(moments.gram(a), moments.gram(b)).costing(memory=16 * pair.n**2)
+    return _align(moments.between(a, b), moments.between(a, a), moments.between(b, b), pair.n)
+
+
+@step("cka", version=1)
+def _align(context: Context, ab: Moments, aa: Moments, bb: Moments, n: int) -> Outcome:
+    sums = (KernelSums(m.products, m.diagonals, m.trace_a, m.trace_b) for m in (ab, aa, bb))
+    return _outcome(n, *sums)
+
+
+@step("cka", version=1)
+def _align_grams(context: Context, gram_a: Array, gram_b: Array) -> Outcome:
+    a, b = context.to_device(gram_a), context.to_device(gram_b)
+    return _outcome(len(a), gram_sums(a, b), gram_sums(a, a), gram_sums(b, b))
+
+
+def _outcome(n: int, ab: KernelSums, aa: KernelSums, bb: KernelSums) -> Outcome:
+    plain, debiased = (cka(ab, aa, bb, n, debiased=each) for each in (False, True))
+    return Outcome({"cka": plain, "cka_debiased": debiased})
+
+
+JOB = Job(
+    "cka",
+    "How alike two spaces' inner products are.",
+    columns={
+        "pairs": {
+            "cka": measure("Linear centred kernel alignment, from 0 to 1."),
+            "cka_debiased": measure("CKA from unbiased HSIC: near 0 for unrelated spaces."),
+        }
+    },
+    pair=of,
+)

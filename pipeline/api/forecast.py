@@ -1,0 +1,114 @@
+"""What a run would compute, why, and at what cost. Nothing is computed or written."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from embedgeom.execution import cluster
+from embedgeom.execution.cluster import Hardware
+from embedgeom.execution.inputs import read_inputs, with_embeddings
+from embedgeom.execution.worker import Resources
+from embedgeom.jobs.steps import Note
+from embedgeom.planning.planner import make_plan
+from embedgeom.planning.prepare import Input
+from embedgeom.planning.step_graph import Node
+from embedgeom.schemas.study import Study, StudySpace
+from embedgeom.storage.store import MemoryStore, Store, ZarrStore
+from embedgeom.storage.urls import locate, redacted
+from embedgeom.study.loading import locations
+
+# One core's float64 matrix products, and what a step costs however small it is.
+_FLOPS_A_SECOND = 8e10
+_STEP_SECONDS = 0.01
+
+# The interpreter and its libraries.
+_BASE_MEMORY = 4e8
+
+
+@dataclass(frozen=True)
+class Forecast:
+    steps: list[dict[str, Any]]
+    unread: list[str]
+    """Sources that were taken to be as the last run found them."""
+    seconds: float
+    cores: int
+    memory: float
+    """The most that one worker should need."""
+
+
+def forecast(study: Study, hardware: Hardware) -> Forecast:
+    url = locations(study)[1]
+    store: Store = ZarrStore(url) if url and ZarrStore(url).check() else MemoryStore()
+    resources = hardware.local_resources()
+    unread = [redacted(spec.source) for spec in study.space if spec.encoder]
+    study, _ = with_embeddings(study, url or "", _already_embedded)
+    with cluster.threads(resources) as workers:
+        inputs = read_inputs(study, store, workers, guess=True)
+    plan = make_plan(study, inputs)
+    missing = {node.step.key: node for node in plan.graph.missing(plan.graph.stored(store))}
+    plan.graph.check_memory(missing, resources.memory)
+
+    steps = []
+    for (job, subject), keys in plan.steps.items():
+        nodes = [missing[key] for key in keys if key in missing]
+        steps.append(
+            {
+                "job": job,
+                "dataset": subject.dataset,
+                "spaces": ", ".join(subject.spaces),
+                "variant": subject.variant,
+                "action": "compute" if nodes else "reuse",
+                "why": _why(nodes[0], store, missing) if nodes else None,
+                "seconds": round(_seconds(nodes), 1) if nodes else None,
+            }
+        )
+    action = {"action": "compute", "why": "follows the rest"} if missing else {"action": "reuse"}
+    steps += [{"job": each.name, **action} for each in plan.jobs if each.study is not None]
+    cores = resources.cores * (hardware.workers or 1)
+    nodes = list(missing.values())
+    unread += [each.source.origin for each in inputs if not each.is_read]
+    return Forecast(
+        steps, unread, _seconds(nodes) / cores, cores, _memory(nodes, inputs, resources)
+    )
+
+
+def _already_embedded(spec: StudySpace, to: str) -> tuple[Sequence[str | None], Sequence[Note]]:
+    from embedgeom.encoders.embed import space_urls
+
+    urls = space_urls(spec, to)
+    return [url if locate(url)[0].exists(f"{url}/zarr.json") else None for url in urls], []
+
+
+def _why(node: Node, store: Store, missing: dict[str, Node]) -> str:
+    last, step = store.load(node.version_record), node.step
+    if last is None:
+        return "new"
+    if last.key == step.key:
+        return f"needs a larger {step.kind.capacity}" if store.load(node.record) else "not stored"
+    if not step.parents:
+        changed = [name for name, value in step.recipe.items() if last.recipe.get(name) != value]
+        return "source changed" if changed != ["normalize"] else "normalize changed"
+    parents = {parent.key for parent in step.parents}
+    for name, value in step.recipe.items():
+        if last.recipe.get(name) != value and not any(key in value for key in parents):
+            is_short = len(value) < 24
+            return f"{name}: {last.recipe.get(name)} -> {value}" if is_short else f"{name} changed"
+    upstream = next((p for p in step.parents if p.key in missing), step.parents[0])
+    return f"follows {upstream.kind.job}"
+
+
+def _seconds(nodes: Sequence[Node]) -> float:
+    return sum(node.step.flops / _FLOPS_A_SECOND + _STEP_SECONDS for node in nodes)
+
+
+def _memory(nodes: Sequence[Node], inputs: Sequence[Input], resources: Resources) -> float:
+    if not nodes:
+        return _BASE_MEMORY
+    sizes = sorted(8 * math.prod(each.source.rows.shape) for each in inputs)
+    resident = min(max(sum(sizes[-2:]), min(sum(sizes), 2**29)), resources.resident_memory)
+    largest_steps = sorted(node.step.memory for node in nodes)[-resources.slots :]
+    shard = min(resources.shard_memory, 2**26 + 4 * sizes[-1])
+    working = sum(max(shard, memory) for memory in largest_steps)
+    names = 200 * sum(each.source.n_items for each in inputs)
+    return min(_BASE_MEMORY + names + resident + working, resources.memory)

@@ -1,0 +1,135 @@
+"""One-call functions for the geometry of graphs. Each runs the same steps as its job.
+
+A source is a NetworkX graph, a symmetric SciPy sparse array of lengths, an array or a file. From
+vectors or a matrix, the neighbour graph is built first. Further keywords are as in `measures`,
+and include the settings of the jobs that come before: `k_max=30`, `alpha=0`, `steps=20`.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from embedgeom.api.one_call import Measurement, measure
+from embedgeom.jobs import registry
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+
+
+def neighbor_graph(x: Any, **options: Any) -> "nx.Graph[Any]":
+    """The adaptive neighbour graph. Nodes are ids or row numbers, and edges have a `length`.
+
+    >>> list(neighbor_graph([0, 1, 3], k_max=1, normalize="none", lengths="distance").edges.data())
+    [(0, 1, {'length': 1.0}), (1, 2, {'length': 2.0})]
+    """
+    return _as_networkx(_with_own_nodes(measure("graph", {"x": x}, options), x))
+
+
+def ollivier_ricci(
+    graph: Any, alpha: float = 0.5, length: str | None = None, **options: Any
+) -> "pd.DataFrame":
+    """Each edge's exact curvature, in the columns `source`, `target` and `ricci`.
+
+    `length` names an edge attribute of a NetworkX graph; without it every length is 1. A node
+    keeps `alpha` of its mass. Directions and loops are ignored.
+
+    >>> import networkx as nx
+    >>> ollivier_ricci(nx.complete_graph(3))
+       source  target  ricci
+    0       0       1   0.75
+    1       0       2   0.75
+    2       1       2   0.75
+    """
+    options = _by_job("ricci", {"kind": "graph", "alpha": alpha, **options}, length)
+    return _with_own_nodes(measure("ricci", {"graph": graph}, options), graph).tables["edges"]
+
+
+def ricci_flow(x: Any, length: str | None = None, **options: Any) -> "nx.Graph[Any]":
+    """A new graph whose nodes have a `community`, and whose edges have a `flow_length`.
+
+    Its `graph` dict holds `n_communities`, `modularity` and the other measures, and the table
+    `communities`.
+
+    >>> import networkx as nx
+    >>> flowed = ricci_flow(nx.barbell_graph(4, 0))
+    >>> [flowed.nodes[node]["community"] for node in range(8)], flowed.graph["n_communities"]
+    ([0, 0, 0, 0, 1, 1, 1, 1], 2)
+    """
+    found = measure("flow", {"x": x}, _by_job("flow", options, length))
+    return _as_networkx(_with_own_nodes(found, x))
+
+
+def features(x: Any, length: str | None = None, **options: Any) -> "pd.DataFrame":
+    """Which features differ between communities, strongest first: `f`, `p`, `q` and `selected`.
+
+    The features are the numeric columns of `items`, or a NetworkX graph's node attributes.
+    """
+    return measure("features", {"x": x}, _by_job("features", options, length)).tables["features"]
+
+
+def heat(x: Any, y: Any, length: str | None = None, **options: Any) -> Measurement:
+    """The heat diffusion distance between two graphs: `heat`, `heat_time` and `heat_se`."""
+    return measure("heat", {"x": x, "y": y}, _by_job("heat", options, length))
+
+
+def rsa(x: Any, y: Any, length: str | None = None, **options: Any) -> Measurement:
+    """Correlations of distances: `rsa_direct`, `rsa_geodesic`, `rsa_curvature` and their errors."""
+    return measure("rsa", {"x": x, "y": y}, _by_job("rsa", options, length))
+
+
+def agreement(x: Any, y: Any, length: str | None = None, **options: Any) -> Measurement:
+    """`curvature_kl`, `node_curvature_r`, `community_ari` and, with features, `shared_features`."""
+    return measure("agreement", {"x": x, "y": y}, _by_job("agreement", options, length))
+
+
+def _by_job(job: str, options: Mapping[str, Any], length: str | None) -> dict[str, Any]:
+    """The options, with the settings of earlier jobs moved into those jobs' tables."""
+    routed: dict[str, Any] = {"key": length, **options}
+    for other in {"graph", "ricci", "flow", "features"} - {job}:
+        if names := registry.jobs()[other].settings.model_fields.keys() & routed.keys():
+            routed[other] = {**routed.get(other, {}), **{name: routed.pop(name) for name in names}}
+    return routed
+
+
+def _with_own_nodes(found: Measurement, source: Any) -> Measurement:
+    """For a NetworkX graph, its own nodes in place of their text ids, and in its own order."""
+    if not hasattr(source, "adj"):
+        return found
+    import pandas as pd
+
+    nodes = pd.Series(list(source))
+    ids = pd.Index([str(node) for node in source])
+    tables = dict(found.tables)
+    edges = tables["edges"]
+    ends = [ids.get_indexer(pd.Index(edges[end])) for end in ("source", "target")]
+    first, second = np.sort(ends, axis=0)
+    named = edges.assign(source=nodes.array[first], target=nodes.array[second])
+    tables["edges"] = named.iloc[np.lexsort((second, first))].reset_index(drop=True)
+    # `items` may add lone nodes, which keep their ids.
+    own = dict(zip(ids, source, strict=True))
+    items = [own.get(item, item) for item in tables["points"]["item"]]
+    tables["points"] = tables["points"].assign(item=pd.Series(items, dtype=object))
+    return Measurement(found.values, tables)
+
+
+def _as_networkx(found: Measurement) -> "nx.Graph[Any]":
+    import networkx as nx
+
+    tables = dict(found.tables)
+    network: nx.Graph[Any] = nx.Graph()
+    points, edges = tables.pop("points"), tables.pop("edges")
+    network.add_nodes_from(_with_attributes(points, "item"))
+    network.add_edges_from(_with_attributes(edges, "source", "target"))
+    network.graph.update(found.values, **tables)
+    return network
+
+
+def _with_attributes(table: "pd.DataFrame", *keys: str) -> Iterator[tuple[Any, ...]]:
+    """Each row's keys, followed by a dict of its other cells."""
+    attributes: list[dict[str, Any]] = [{} for _ in range(len(table))]
+    for name in table.columns.drop(list(keys)):
+        for own, value in zip(attributes, table[name].tolist(), strict=True):
+            own[name] = value
+    return zip(*(table[key].tolist() for key in keys), attributes, strict=True)

@@ -1,0 +1,297 @@
+"""The engine: runs the rounds of all ready steps together, and commits each step as it ends."""
+
+import heapq
+import inspect
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError, Future
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from embedgeom.execution import compiling
+from embedgeom.execution.cluster import Workers
+from embedgeom.execution.worker import Failure, Report, ShardContext, Skipped, call_step, run_shard
+from embedgeom.jobs.steps import Layout, NotApplicable, Rounds, Shard, Step, single_shard
+from embedgeom.planning.step_graph import Commit, Graph, Node, Version, result_record
+from embedgeom.schemas.records import stored_paths
+from embedgeom.storage.outages import RESUME, Outage, lost_scheduler, stop_if_outage
+from embedgeom.storage.store import Store, step_folder
+
+# Long enough for a queue or an autoscaler to replace the workers.
+SECONDS_WITHOUT_WORKERS = 900.0
+_SECONDS_BETWEEN_CHECKS = 2.0
+
+
+@dataclass
+class Work:
+    """What it took to compute a step."""
+
+    seconds: float = 0.0
+    """Summed over its shards."""
+    shards: int = 0
+    workers: set[str] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class _Running:
+    node: Node
+    priority: int
+    rounds: Rounds[Any]
+    committed: dict[str, Any] = field(default_factory=dict)
+    """Shard records left by an earlier attempt."""
+    work: Work = field(default_factory=Work)
+    results: list[Any] = field(default_factory=list)
+    waiting: int = 0
+    written: set[str] = field(default_factory=set)
+    is_over: bool = False
+
+
+Observer = Callable[[Step, float], None]
+"""Told of each finished shard: its step, and the share of the whole plan that is done."""
+
+
+class Engine:
+    def __init__(
+        self,
+        store: Store,
+        workers: Workers,
+        chunk_rows: int | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        self.store = store
+        self.workers = workers
+        self.chunk_rows = chunk_rows
+        self.observer = observer
+        self.work: dict[str, Work] = {}
+        """For each step that was computed rather than reused."""
+        self._repaired: set[str] = set()
+
+    def run(self, graph: Graph, known: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Each root's result, by key. It may be a `Skipped` or a `Failure`."""
+        known = known or {}
+        while True:
+            results = {**graph.stored(self.store, graph.roots.keys() - known.keys()), **known}
+            _Pass(self, graph.missing(results), results).run()
+            failures = [result for result in results.values() if isinstance(result, Failure)]
+            damaged = {failure.damaged for failure in failures if failure.damaged is not None}
+            if not self.repair(graph, damaged):
+                return results
+            known = {}
+
+    def repair(self, graph: Graph, paths: set[str]) -> bool:
+        """Forget every record that points to a damaged array. False if that has been tried."""
+        if not (paths := paths - self._repaired) or len(self._repaired) > 4 * len(graph.nodes):
+            return False
+        self._repaired |= paths
+        nodes = graph.nodes.values()
+        for node, commit in zip(nodes, self.store.load_many(n.record for n in nodes), strict=True):
+            if paths.intersection(stored_paths(commit)):
+                self.store.forget(node.record)
+            if paths.intersection(stored_paths(self.earlier(node))):
+                self.store.forget(node.version_record)
+            # All of them: damage seldom comes alone, and each find would cost another pass.
+            if paths.intersection(stored_paths(self.store.load_all(node.shard_folder))):
+                self.store.forget_all(node.shard_folder)
+        return True
+
+    def earlier(self, node: Node) -> Any:
+        """The result that an incremental step may build on."""
+        if not node.step.kind.incremental:
+            return None
+        version = self.store.load(node.version_record)
+        if version is None or version.recipe["version"] != node.step.recipe["version"]:
+            return None
+        commit = self.store.load(result_record(version.key))
+        return None if commit is None or isinstance(commit.result, Skipped) else commit.result
+
+
+class _Pass:
+    """One attempt at a list of steps. Earlier ones go first, so a space is used while loaded."""
+
+    def __init__(self, engine: Engine, nodes: Sequence[Node], results: dict[str, Any]) -> None:
+        self.engine, self.store, self.workers = engine, engine.store, engine.workers
+        self.nodes, self.results = nodes, results
+        self.children: dict[str, list[int]] = defaultdict(list)
+        self.blockers = [0] * len(nodes)
+        for priority, node in enumerate(nodes):
+            for key in {parent.key for parent in node.step.parents} - results.keys():
+                self.children[key].append(priority)
+                self.blockers[priority] += 1
+        self.ready = [priority for priority, count in enumerate(self.blockers) if not count]
+        self.queued: list[tuple[int, int, _Running, int, Shard]] = []
+        self.serial = itertools.count()
+        self.in_flight: dict[Future[Report], tuple[_Running, int]] = {}
+        self.finished: SimpleQueue[Future[Report]] = SimpleQueue()
+        self.total_weight, self.done_weight = sum(map(_weight, nodes)), 0.0
+
+    def run(self) -> None:
+        try:
+            while self._fill():
+                future = self._next_finished()
+                self._receive(*self.in_flight.pop(future), _report_of(future))
+        finally:
+            for future in self.in_flight:
+                future.cancel()
+
+    def _next_finished(self) -> Future[Report]:
+        client, last_seen = self.workers.client, time.monotonic()
+        while True:
+            try:
+                return self.finished.get(timeout=_SECONDS_BETWEEN_CHECKS)
+            except Empty:
+                if client is not None and client.status != "running":
+                    raise lost_scheduler() from None
+            if client is None or client.nthreads():
+                last_seen = time.monotonic()
+            elif time.monotonic() > last_seen + SECONDS_WITHOUT_WORKERS:
+                raise Outage(f"The Dask scheduler has lost all its workers. {RESUME}")
+
+    def _fill(self) -> bool:
+        """Keep every slot busy, with a little in hand to hide the scheduler's delay."""
+        window = self.workers.slots * (1 if self.workers.client is None else 2)
+        while len(self.in_flight) < window and (self.ready or self.queued):
+            if self.ready and not (self.queued and self.queued[0][0] < self.ready[0]):
+                self._begin(heapq.heappop(self.ready))
+            elif self._fits(self.queued[0][2]):
+                self._submit(*heapq.heappop(self.queued)[2:])
+            else:
+                break
+        return bool(self.in_flight)
+
+    def _fits(self, running: _Running) -> bool:
+        steps = {other for other, _ in self.in_flight.values()} | {running}
+        available = self.workers.count * self.workers.resources.memory
+        return len(steps) == 1 or sum(each.node.step.memory for each in steps) <= available / 2
+
+    def _begin(self, priority: int) -> None:
+        node = self.nodes[priority]
+        step = node.step
+        for parent in step.parents:
+            if isinstance(result := self.results[parent.key], Failure | Skipped):
+                if isinstance(result, Skipped):
+                    self._commit(node, result)
+                self._end(node, result, Work())
+                return
+        arguments = step.resolve(self.results)
+        if _has_rounds(node):
+            resources, earlier = self.workers.resources, self.engine.earlier(node)
+            layout = Layout(
+                resources.shard_memory,
+                self.workers.slots,
+                self.engine.chunk_rows,
+                earlier,
+                resources.device,
+                resources.kept_memory,
+            )
+            rounds = step.kind.function(layout, **arguments)
+            running = _Running(node, priority, rounds, self.store.load_all(node.shard_folder))
+        else:
+            running = _Running(node, priority, single_shard(call_step, step.kind, arguments))
+        self._advance(running, None)
+
+    def _advance(self, running: _Running, results: list[Any] | None) -> None:
+        """Hand a step its round's results, and queue its next round."""
+        while not running.waiting:
+            running.written.update(stored_paths(results))
+            try:
+                shards = next(running.rounds) if results is None else running.rounds.send(results)
+            except StopIteration as stop:
+                return self._conclude(running, stop.value)
+            except NotApplicable as reason:
+                return self._conclude(running, Skipped(reason.note))
+            except Exception as error:
+                return self._conclude(running, Failure.of(error))
+            running.results = results = [None] * len(shards)
+            for position, shard in enumerate(shards):
+                if running.committed and shard.key in running.committed:
+                    results[position] = running.committed[shard.key]["result"]
+                else:
+                    running.waiting += 1
+                    entry = (running.priority, next(self.serial), running, position, shard)
+                    heapq.heappush(self.queued, entry)
+        return None
+
+    def _submit(self, running: _Running, position: int, shard: Shard) -> None:
+        if running.is_over:
+            return
+        node = running.node
+        context = ShardContext(self.store, self.workers.resources, node.step.key)
+        is_resumable = self.store.is_lasting and _has_rounds(node)
+        record = f"{node.shard_folder}/{shard.key}" if is_resumable else None
+        future = self.workers.executor.submit(run_shard, shard, context, record)
+        self.in_flight[future] = running, position
+        future.add_done_callback(self.finished.put)
+
+    def _receive(self, running: _Running, position: int, report: Report) -> None:
+        if report.has_compiled:
+            compiling.announce()
+        if running.is_over:
+            return
+        running.work.seconds += report.seconds
+        running.work.shards += 1
+        running.work.workers.add(report.worker)
+        running.waiting -= 1
+        running.results[position] = report.result
+        if isinstance(report.result, Failure | Skipped):
+            self._conclude(running, report.result)
+        elif not running.waiting:
+            self._advance(running, running.results)
+        if self.engine.observer is not None:
+            self.engine.observer(running.node.step, self.done_weight / self.total_weight)
+
+    def _conclude(self, running: _Running, result: Any) -> None:
+        running.is_over = True
+        node = running.node
+        if isinstance(result, Failure):
+            stop_if_outage(result.message)
+        else:
+            try:
+                self._commit(node, result)
+            except TypeError as error:  # The job returned something that no record can hold.
+                result = Failure.of(error)
+            else:
+                self._tidy(running, result)
+        self._end(node, result, running.work)
+
+    def _commit(self, node: Node, result: Any) -> None:
+        # The hint goes second, so that a kill in between leaves growth its earlier result.
+        self.store.save(node.record, Commit(result, node.step.capacity))
+        self.store.save(node.version_record, Version(node.step.key, node.step.recipe))
+
+    def _tidy(self, running: _Running, result: Any) -> None:
+        """Delete what only the step's own later rounds needed."""
+        if _has_rounds(running.node):
+            self.store.forget_all(running.node.shard_folder)
+        own = step_folder(running.node.step.key)
+        for path in running.written.difference(stored_paths(result)):
+            if path.startswith(own):
+                self.store.delete(path)
+
+    def _end(self, node: Node, result: Any, work: Work) -> None:
+        key = node.step.key
+        self.results[key], self.engine.work[key] = result, work
+        self.done_weight += _weight(node)
+        for priority in self.children[key]:
+            self.blockers[priority] -= 1
+            if not self.blockers[priority]:
+                heapq.heappush(self.ready, priority)
+
+
+def _has_rounds(node: Node) -> bool:
+    return inspect.isgeneratorfunction(node.step.kind.function)
+
+
+def _weight(node: Node) -> float:
+    return node.step.flops + 1e9
+
+
+def _report_of(future: Future[Report]) -> Report:
+    try:
+        return future.result()
+    except CancelledError:
+        raise lost_scheduler() from None
+    except Exception as error:  # Each worker that took the shard died.
+        return Report(Failure.of(error))

@@ -1,0 +1,171 @@
+"""Getting a study's inputs ready: embed what needs it, open every source, and scan it."""
+
+import math
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedgeom.execution.cluster import Workers, threads
+from embedgeom.execution.progress import Progress
+from embedgeom.ingest import open_source
+from embedgeom.ingest.source import ArrayRows, Source
+from embedgeom.jobs.steps import Note
+from embedgeom.planning.prepare import Input, Scan, scan
+from embedgeom.schemas.encoding import Encoding
+from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.records import Record, digest
+from embedgeom.schemas.space import SpaceSpec
+from embedgeom.schemas.study import Study, StudySpace
+from embedgeom.storage.store import Store, ZarrStore
+from embedgeom.storage.urls import redacted
+
+if TYPE_CHECKING:
+    from embedgeom.encoders.embed import Embedded
+
+# `plan` reads a source up to this size, which takes a moment.
+_QUICK_VALUES = 2**24
+
+# Values that may travel to a worker inside a task.
+_LARGEST_SENT = 2**15
+
+
+class _LastScan(Record):
+    shape: Sequence[int]
+    scan: Scan
+
+
+def read_inputs(
+    study: Study, store: Store, workers: Workers, *, guess: bool = False
+) -> list[Input]:
+    """Open each source, and hash it unless it vouches for blocks that were checked before.
+
+    With `guess`, a large file is taken to be as the last run found it.
+    """
+    sources = [open_source(spec) for spec in study.space]
+    hints = store.load_many(map(_hint, study.space, sources))
+    known = [_without_reading(*each, guess) for each in zip(sources, hints, strict=True)]
+    unknown = [source for source, each in zip(sources, known, strict=True) if each is None]
+    with threads(workers.resources) as here:
+        # Rows in this process are hashed here, which is quicker than sending them anywhere.
+        held = iter(scan([s for s in unknown if _is_in_memory(s)], here.executor))
+    files = iter(scan([s for s in unknown if not _is_in_memory(s)], workers.executor))
+    return [
+        each or Input(source, next(held if _is_in_memory(source) else files))
+        for source, each in zip(sources, known, strict=True)
+    ]
+
+
+def remember_scans(study: Study, inputs: Sequence[Input], store: Store) -> None:
+    for spec, each in zip(study.space, inputs, strict=True):
+        if not _is_in_memory(each.source):
+            shape = [int(size) for size in each.source.rows.shape]
+            store.save(_hint(spec, each.source), _LastScan(shape, each.scan))
+
+
+def _without_reading(source: Source, last: _LastScan | None, guess: bool) -> Input | None:
+    if _is_in_memory(source):
+        return None
+    found = last.scan if last and tuple(last.shape) == source.rows.shape else None
+    if found and tuple(found.hashes) == source.block_hashes:
+        return Input(source, found)
+    if not guess or math.prod(source.rows.shape) <= _QUICK_VALUES:
+        return None
+    nothing = np.empty(0, np.int64)
+    if source.block_hashes:
+        return Input(source, Scan(source.block_hashes, nothing, nothing))
+    return Input(source, found or Scan([uuid.uuid4().hex], nothing, nothing), is_read=False)
+
+
+def _hint(spec: SpaceSpec, source: Source) -> str:
+    return f"latest/{digest([source.origin, spec.key, source.kind])}"
+
+
+def _is_in_memory(source: Source) -> bool:
+    return isinstance(source.rows, ArrayRows)
+
+
+def for_workers(
+    inputs: Sequence[Input], store: ZarrStore, folder: str
+) -> tuple[list[Input], dict[str, NDArray[Any]]]:
+    """The inputs with large arrays in memory replaced by stored ones, and what to store where."""
+    shared, uploads = [], {}
+    for position, each in enumerate(inputs):
+        rows = each.source.rows
+        if isinstance(rows, ArrayRows) and rows.values.size > _LARGEST_SENT:
+            uploads[path := f"{folder}/{position}"] = rows.values
+            each = replace(
+                each, source=replace(each.source, rows=_Uploaded(store, path, rows.shape))
+            )
+        shared.append(each)
+    return shared, uploads
+
+
+@dataclass(frozen=True)
+class _Uploaded:
+    store: ZarrStore
+    path: str
+    shape: tuple[int, int]
+
+    def read(self, start: int, stop: int) -> Any:
+        return self.store.read_array(self.path, slice(start, stop))
+
+
+def embed_space(
+    spec: StudySpace, to: str, seed: int, workers: Workers, progress: Progress
+) -> "Embedded":
+    from embedgeom.encoders.embed import embed
+
+    return embed(
+        spec.source,
+        spec,
+        to,
+        executor=workers.executor,
+        device=workers.resources.device,
+        seed=seed,
+        label=None if spec.items else spec.label,
+        progress=lambda done, total: progress.update(f"embed {spec.name}", done / max(total, 1)),
+    )
+
+
+def embedded_name(spec: StudySpace) -> str:
+    """Studies that share a store may give one name to different things."""
+    return digest([spec.dataset, spec.name, spec.encoder, redacted(spec.source)])
+
+
+Embed = Callable[[StudySpace, str], tuple[Sequence[str | None], Sequence[Note]]]
+"""Given a space with an encoder and a place in the store: its spaces' URLs, and any notes.
+
+`plan` gives None for a space that has not been embedded yet, which is then left out.
+"""
+
+
+def with_embeddings(
+    study: Study, store: str, embed: Embed
+) -> tuple[Study, Mapping[tuple[str, str], Sequence[Note]]]:
+    """The study with each encoder replaced by the stored spaces that it makes."""
+    if not any(spec.encoder for spec in study.space):
+        return study, {}
+    from embedgeom.encoders.embed import expand
+
+    spaces, notes = [], {}
+    for spec in study.space:
+        if spec.encoder is None:
+            spaces.append(spec)
+            continue
+        if not isinstance(spec.source, str):
+            raise InputError(f"Space {spec.name!r} has an encoder, so its source must be a path.")
+        urls, skipped = embed(spec, f"{store}/spaces/{embedded_name(spec)}.zarr")
+        plain = spec.model_fields_set & SpaceSpec.model_fields.keys() - Encoding.model_fields.keys()
+        for url, (suffix, tags) in zip(urls, expand(spec), strict=True):
+            if url is None:
+                continue
+            fields = {name: getattr(spec, name) for name in plain}
+            fields |= {"name": spec.name + suffix, "source": url, "tags": {**spec.tags, **tags}}
+            fields["label"] = spec.label if spec.items else None
+            spaces.append(StudySpace(**fields))
+            notes[spec.dataset, spec.name + suffix] = skipped
+    return study.model_copy(update={"space": tuple(spaces)}), notes

@@ -1,0 +1,1 @@
+"""From opened sources to a graph of steps. Nothing here computes a measure."""

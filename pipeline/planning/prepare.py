@@ -1,0 +1,224 @@
+"""From a source's bytes to a `Space`: hash and check, then normalise and order by id."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from embedgeom.ingest.source import Rows, Source, hash_block, row_blocks
+from embedgeom.jobs.config import Config
+from embedgeom.jobs.kernels.rows import (
+    ColumnMoments,
+    as_floats,
+    column_moments,
+    invalid_rows,
+    merge_moments,
+    standardise,
+    unit_rows,
+)
+from embedgeom.jobs.spaces import Labels, Prepared, Space, join_vectors, write_vectors
+from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, step
+from embedgeom.jobs.units import is_whole, join_blocks, moving_blocks, subgraph, take_rows
+from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.records import Array, Record, digest
+from embedgeom.schemas.space import Normalize, SpaceSpec
+
+
+class Scan(Record):
+    """What one pass over a source found."""
+
+    hashes: Sequence[str]
+    not_finite: NDArray[np.int64]
+    zero: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Input:
+    source: Source
+    scan: Scan
+    is_read: bool = True
+    """False when `plan` has only assumed what the source holds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Content:
+    """A source's rows, known by their hashes."""
+
+    rows: Rows
+    origin: str
+    hashes: Sequence[str]
+    is_checked: bool = True
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.hashes)
+
+    @cached_property
+    def blocks(self) -> list[tuple[int, int]]:
+        return row_blocks(self.rows.shape)
+
+    def read(self, block: int) -> NDArray[Any]:
+        values = self.rows.read(*self.blocks[block])
+        if self.is_checked and hash_block(values) != self.hashes[block]:
+            raise InputError(f"{self.origin} changed during the run. Run again.")
+        return as_floats(values)
+
+
+def scan(sources: Sequence[Source], executor: Executor, *, hashed: bool = True) -> list[Scan]:
+    """Hash and check every block, on the workers."""
+    futures = [
+        [
+            executor.submit(_scan_block, source.rows, *block, source.kind == "vectors", hashed)
+            for block in row_blocks(source.rows.shape)
+        ]
+        for source in sources
+    ]
+    nothing = np.empty(0, np.int64)
+    return [
+        Scan(
+            [each for block in blocks for each in block.hashes],
+            np.concatenate([nothing, *(block.not_finite for block in blocks)]),
+            np.concatenate([nothing, *(block.zero for block in blocks)]),
+        )
+        for blocks in ([future.result() for future in each] for each in futures)
+    ]
+
+
+def _scan_block(rows: Rows, start: int, stop: int, is_vectors: bool, hashed: bool) -> Scan:
+    values = rows.read(start, stop)
+    masks = invalid_rows(as_floats(values)) if is_vectors else np.zeros((2, 0), bool)
+    not_finite, zero = (np.flatnonzero(mask) + start for mask in masks)
+    return Scan([hash_block(values)] if hashed else [], not_finite, zero)
+
+
+def make_space(spec: SpaceSpec, source: Source, found: Scan, config: Config) -> Space:
+    order = _kept_rows(spec, source, found)
+    items = source.items
+    ids = items.ids
+    if ids is not None:
+        order = order[pc.sort_indices(ids.take(order)).to_numpy()]
+        ids = ids.take(order)
+    moved = None if is_whole(order, source.n_items) else order
+    labels = items.labels if moved is None or items.labels is None else items.labels.take(moved)
+    hashes = found.hashes or [f"{spec.name} {id(source)}"]
+    content = Content(source.rows, source.origin, hashes, is_checked=bool(found.hashes))
+    width = source.rows.shape[1] if source.kind == "vectors" else None
+    if source.kind == "graph":
+        rows = _prepare_graph(content, order).costing(memory=100 * source.rows.shape[0])
+    elif source.kind == "distance":
+        rows = _prepare_matrix(content, moved)
+    else:
+        rows = _prepare_vectors(content, moved, spec.normalize)
+        rows = rows.costing(flops=1500 * len(order) * source.rows.shape[1])
+    return Space(
+        spec.name,
+        source.kind,
+        len(order),
+        width,
+        replace(rows, space=spec.name),
+        config,
+        spec.duplicate_tolerance,
+        ids=ids,
+        row_numbers=moved,
+        n_dropped=source.n_items - len(order),
+        labels=None if labels is None else _encode_labels(labels),
+        features={name: values[order] for name, values in items.features.items()},
+    )
+
+
+def _kept_rows(spec: SpaceSpec, source: Source, found: Scan) -> NDArray[np.int32]:
+    faults = {"hold NaN, infinity or values beyond 1e290": found.not_finite}
+    if spec.normalize == "l2":
+        faults['are all zero, so normalize = "l2" cannot scale them'] = found.zero
+    for fault, rows in faults.items():
+        if len(rows) and spec.on_invalid == "error":
+            ids = source.items.ids
+            first = rows[:5].tolist() if ids is None else ids.take(rows[:5]).to_pylist()
+            raise InputError(
+                f"{source.origin}: {len(rows)} of {source.n_items} rows {fault} "
+                f"({'rows' if ids is None else 'items'} {', '.join(map(str, first))}"
+                f'{", ..." if len(rows) > 5 else ""}). Fix them, or set on_invalid = "drop".'
+            )
+    kept = np.delete(np.arange(source.n_items, dtype=np.int32), np.concatenate([*faults.values()]))
+    if not len(kept):
+        raise InputError(f"{source.origin} has no valid rows. Check how it was saved.")
+    return kept
+
+
+def _encode_labels(labels: pa.Array) -> Labels | None:
+    encoded = labels.dictionary_encode()
+    order = pc.sort_indices(encoded.dictionary).to_numpy()
+    # The last entry is for -1, which stands for no label.
+    ranks = np.append(np.argsort(order), -1).astype(np.int32)
+    codes = ranks[encoded.indices.fill_null(-1).to_numpy()]
+    return Labels(encoded.dictionary.take(order), codes) if len(order) else None
+
+
+@step("prepare", version=1)
+def _prepare_vectors(
+    layout: Layout, source: Content, order: NDArray[Any] | None, normalize: Normalize
+) -> Rounds[Prepared]:
+    blocks = range(len(source.blocks))
+    if order is None and normalize != "zscore":
+        return join_vectors((yield [Shard(_convert, source, block, normalize) for block in blocks]))
+    raw = Array.concatenate((yield [Shard(_copy, source, block) for block in blocks]))
+    rows = np.arange(len(raw), dtype=np.int32) if order is None else order
+    parts = [rows[part] for part in moving_blocks(layout, len(rows), 8 * raw.shape[1])]
+    moments = None
+    if normalize == "zscore":
+        moments = merge_moments((yield [Shard(_moments, raw, part) for part in parts]))
+    return join_vectors((yield [Shard(_arrange, raw, part, normalize, moments) for part in parts]))
+
+
+def _convert(context: Context, source: Content, block: int, normalize: Normalize) -> Prepared:
+    rows = source.read(block)
+    return write_vectors(context, unit_rows(rows) if normalize == "l2" else rows)
+
+
+def _copy(context: Context, source: Content, block: int) -> Array:
+    return context.write(source.read(block))
+
+
+def _moments(context: Context, raw: Array, rows: NDArray[Any]) -> ColumnMoments:
+    return column_moments(context.take(raw, rows))
+
+
+def _arrange(
+    context: Context,
+    raw: Array,
+    rows: NDArray[Any],
+    normalize: Normalize,
+    moments: ColumnMoments | None,
+) -> Prepared:
+    block = context.take(raw, rows)
+    if moments is not None:
+        block = standardise(block, moments)
+    return write_vectors(context, unit_rows(block) if normalize == "l2" else block)
+
+
+@step("prepare", version=1)
+def _prepare_matrix(
+    layout: Layout, source: Content, order: NDArray[Any] | None
+) -> Rounds[Prepared]:
+    blocks = range(len(source.blocks))
+    raw = Array.concatenate((yield [Shard(_copy_as_doubles, source, block) for block in blocks]))
+    if order is None:
+        return Prepared("distance", len(raw), raw)
+    parts = moving_blocks(layout, len(order), raw.row_bytes)
+    return join_blocks("distance", (yield [Shard(take_rows, raw, order[p], order) for p in parts]))
+
+
+def _copy_as_doubles(context: Context, source: Content, block: int) -> Array:
+    return context.write(source.read(block).astype(np.float64, copy=False))
+
+
+@step("prepare", version=1)
+def _prepare_graph(context: Context, source: Content, order: NDArray[Any]) -> Prepared:
+    edges = np.concatenate([np.empty((0, 3)), *map(source.read, range(len(source.blocks)))])
+    return subgraph(context, edges, len(order), order)

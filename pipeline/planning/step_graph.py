@@ -1,0 +1,111 @@
+"""A plan's steps as a graph, and which of them the store already has."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from embedgeom.jobs.steps import Step
+from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.records import Record, digest
+from embedgeom.storage.store import Store, step_folder
+
+
+class Commit(Record):
+    """A finished step."""
+
+    result: Any
+    capacity: int
+
+
+class Version(Record):
+    """The last time that a step ran for the same spaces."""
+
+    key: str
+    recipe: Mapping[str, str]
+
+
+@dataclass
+class Node:
+    step: Step
+    lineage: str
+    """Names the step's place in the study, whatever its data and settings."""
+
+    @property
+    def record(self) -> str:
+        return result_record(self.step.key)
+
+    @property
+    def shard_folder(self) -> str:
+        return f"{step_folder(self.step.key)}/shards"
+
+    @property
+    def version_record(self) -> str:
+        return f"latest/{self.lineage}"
+
+
+def result_record(key: str) -> str:
+    return f"{step_folder(key)}/result"
+
+
+class Graph:
+    """One node a key, at the largest capacity asked for, with parents before their children."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.roots: dict[str, None] = {}
+        self._seen: dict[Step, str] = {}
+
+    def add(self, root: Step, scope: str = "") -> list[Step]:
+        """Add a step whose result is wanted, and return the steps not seen before."""
+        added, pending = [], [root]
+        while pending:
+            step = pending[-1]
+            if unseen := [parent for parent in step.parents if parent not in self._seen]:
+                pending += reversed(unseen)
+            elif pending.pop() not in self._seen:
+                ancestry = [self._seen[parent] for parent in step.parents]
+                self._seen[step] = digest([step.kind.name, step.space, ancestry])
+                node = self.nodes.setdefault(
+                    step.key, Node(step, digest([scope, self._seen[step]]))
+                )
+                if step.capacity > node.step.capacity:
+                    node.step = step
+                added.append(step)
+        self.roots[root.key] = None
+        return added
+
+    def stored(self, store: Store, keys: Iterable[str] | None = None) -> dict[str, Any]:
+        """The results that the store has, of the roots and of what the missing ones need."""
+        results: dict[str, Any] = {}
+        wanted = set(self.roots if keys is None else keys)
+        asked = set(wanted)
+        while wanted:
+            nodes, wanted = [self.nodes[key] for key in wanted], set()
+            for node, commit in zip(nodes, store.load_many(n.record for n in nodes), strict=True):
+                if commit is not None and commit.capacity >= node.step.capacity:
+                    results[node.step.key] = commit.result
+                else:
+                    wanted |= {parent.key for parent in node.step.parents} - asked
+            asked |= wanted
+        return results
+
+    def missing(self, results: Mapping[str, Any]) -> list[Node]:
+        """What must run to complete these results, in order."""
+        wanted = set(self.roots)
+        found = []
+        for key, node in reversed(self.nodes.items()):
+            if key in wanted and key not in results:
+                wanted.update(parent.key for parent in node.step.parents)
+                found.append(node)
+        return found[::-1]
+
+    def check_memory(self, keys: Iterable[str], limit: int) -> None:
+        """Refuse to start if one of these steps cannot fit in a worker."""
+        for key in keys:
+            step = self.nodes[key].step
+            if step.memory > 0.7 * limit:
+                raise InputError(
+                    f"{step.kind.job} on {' and '.join(map(repr, step.spaces))} needs a worker "
+                    f"with about {step.memory / 0.7e9:.1f}GB, and the limit is "
+                    f"{limit / 1e9:.1f}GB. Raise --memory, or leave that job out."
+                )

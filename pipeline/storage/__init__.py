@@ -1,0 +1,1 @@
+"""Paths and URLs, the store of finished steps, locks and garbage collection."""

@@ -1,0 +1,104 @@
+"""Writing files whole, listing them, and explaining why one cannot be read."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import PurePosixPath
+from typing import IO
+
+from embedgeom.schemas.errors import InputError
+from embedgeom.storage.urls import Location, is_local, locate, redacted
+
+_PARTIAL = ".partial"
+
+
+def refuse_file(url: str, option: str) -> None:
+    """Raise if a file stands where a folder should be, or one of its parents."""
+    filesystem, path = locate(url)
+    for place in (path, *map(str, PurePosixPath(path).parents)) if is_local(url) else (path,):
+        if filesystem.isfile(place):
+            raise InputError(
+                f"{redacted(url if place == path else place)} is a file. Give {option} a folder."
+            )
+
+
+def file_sizes(url: str) -> dict[str, int]:
+    """The bytes of each file below `url`, by its path from there. Others may be writing."""
+    filesystem, root = locate(url)
+    sizes = {}
+    if is_local(url):
+        # fsspec's own walk gives up on a folder in which a file has just been renamed.
+        for parent, _, names in os.walk(root):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    sizes[f"{parent}/{name}"] = os.lstat(f"{parent}/{name}").st_size
+    else:
+        filesystem.invalidate_cache()
+        found = filesystem.find(root, detail=True).items()
+        sizes = {path: about["size"] for path, about in found if about["type"] == "file"}
+    inside = (path for path in sizes if path.startswith(f"{root}/") and not path.endswith("/"))
+    return {path.removeprefix(f"{root}/"): sizes[path] for path in inside}
+
+
+def write_whole(url: str, *parts: bytes | memoryview) -> None:
+    """Write a file so that a reader sees its old bytes or its new ones, never a mixture."""
+    if is_local(url):
+        with writing_whole(url) as file:
+            file.writelines(parts)
+    else:
+        filesystem, path = locate(url)
+        filesystem.pipe_file(path, b"".join(parts))
+
+
+@contextmanager
+def writing_whole(url: str) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `url` only if the block ends well."""
+    filesystem, path = locate(url)
+    if not is_local(url):
+        upload = filesystem.open(path, "wb", autocommit=False)
+        try:
+            with upload:
+                yield upload
+        except BaseException:
+            upload.discard()
+            raise
+        upload.commit()
+        return
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    # Unique, since writers may overlap; hidden, so that readers of a table's parts pass it by.
+    partial = f"{folder}/.{uuid.uuid4().hex}{_PARTIAL}"
+    try:
+        with open(partial, "wb") as file:
+            yield file
+        os.replace(partial, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(partial)
+        raise
+
+
+def is_partial(path: str) -> bool:
+    """Whether a file is one that is being written whole, or whose writer was killed."""
+    return path.endswith(_PARTIAL)
+
+
+@contextmanager
+def reading(url: Location) -> Iterator[None]:
+    """Turn whatever a format's library raises into one message that names the file."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{redacted(url)} does not exist. Check the path.") from None
+    except UnicodeError:
+        raise InputError(f"{redacted(url)} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except Exception as error:
+        # Not chained: the library's own message may quote the URL with its credentials.
+        cause = redacted(" ".join(str(error).split()))[:300].rstrip(".") or type(error).__name__
+        raise InputError(
+            f"{redacted(url)} cannot be read ({cause}). Check that it is whole, that you may read "
+            "it, and that its ending names its format."
+        ) from None

@@ -1,0 +1,1 @@
+"""A run's tables: building, publishing, opening, comparing and exporting them."""

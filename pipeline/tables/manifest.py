@@ -1,0 +1,98 @@
+"""`run.json`: what was run, on what, and how each step went."""
+
+import platform
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from embedgeom.execution.engine import Engine, Work
+from embedgeom.execution.worker import Failure
+from embedgeom.jobs.config import Config
+from embedgeom.planning.planner import Plan
+from embedgeom.planning.prepare import Input
+from embedgeom.schemas.records import digest
+from embedgeom.schemas.versions import RUN_FORMAT
+from embedgeom.storage.urls import redacted
+
+_PACKAGES = ("embedgeom", "numpy", "scipy", "numba", "dask", "zarr", "pyarrow")
+
+
+def header(run_id: str, command: str, tables: Iterable[str]) -> dict[str, Any]:
+    return {
+        "format_version": RUN_FORMAT,
+        "id": run_id,
+        "command": command,
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        "tables": list(tables),
+    }
+
+
+def describe_settings(plan: Plan) -> dict[str, Any]:
+    default = plan.variants[0]
+    general = plan.study.model_dump(
+        mode="json", include=set(type(plan.study).model_fields) - {"space"}
+    )
+    spaces = []
+    for position in range(len(plan.study.space)):
+        spec = default.spec(position)
+        paths = {"source": _path(spec.source), "items": [_path(each) for each in spec.items]}
+        spaces.append(spec.model_dump(mode="json", exclude=set(paths), exclude_none=True) | paths)
+    jobs = [job.name for job in plan.jobs]
+    study = _without_credentials({**general, "jobs": jobs, "space": spaces})
+    return {**study, **describe_config(default.config, jobs)}
+
+
+def describe_config(config: Config, jobs: Iterable[str]) -> dict[str, Any]:
+    return {
+        name: _without_credentials(config.settings[name].model_dump(mode="json")) for name in jobs
+    }
+
+
+def describe_inputs(plan: Plan, inputs: Sequence[Input]) -> list[dict[str, Any]]:
+    return [
+        {
+            "dataset": spec.dataset,
+            "space": spec.name,
+            "source": each.source.origin,
+            "kind": each.source.kind,
+            "shape": [int(size) for size in each.source.rows.shape],
+            "hash": digest(each.scan.hashes),
+        }
+        for spec, each in zip(plan.study.space, inputs, strict=True)
+    ]
+
+
+def describe_steps(plan: Plan, engine: Engine, results: Mapping[str, Any]) -> list[dict[str, Any]]:
+    steps = []
+    for (job, subject), keys in plan.steps.items():
+        work: list[Work] = [engine.work[key] for key in keys if key in engine.work]
+        failures = [result for key in keys if isinstance(result := results.get(key), Failure)]
+        step = {
+            "job": job,
+            "dataset": subject.dataset,
+            "spaces": list(subject.spaces),
+            "variant": subject.variant,
+            "status": "failed" if failures else "computed" if work else "reused",
+            "device": engine.workers.resources.device,
+            "seconds": round(sum(each.seconds for each in work), 4),
+            "shards": sum(each.shards for each in work),
+            "workers": len({worker for each in work for worker in each.workers}),
+        }
+        if failures:
+            step |= {"error": failures[0].message, "traceback": failures[0].trace}
+        steps.append(step)
+    return steps
+
+
+def _path(source: Any) -> str:
+    return source if isinstance(source, str) else f"<{type(source).__name__}>"
+
+
+def _without_credentials(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_credentials(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without_credentials(each) for each in value]
+    return redacted(value) if isinstance(value, str) else value

@@ -1,0 +1,43 @@
+from io import StringIO
+
+import pyarrow as pa
+from markdown_it import MarkdownIt
+
+from embedgeom.tables.export import write_latex, write_markdown
+
+TABLE = pa.table(
+    {
+        "variant": ["default", "default"],
+        "space_a": ["[a_b] 5% & \\input{x}", "<b>*x*</b> | _y_ $z$\n"],
+        "p": [3.25e-7, None],
+        "rho": [-0.87412, 1.0],
+        "empty": pa.array([None, None], pa.float64()),
+    }
+)
+
+
+def written(write):
+    write(TABLE, file := StringIO())
+    return file.getvalue()
+
+
+def test_latex_is_a_booktabs_table_of_text_and_numbers():
+    assert written(write_latex).splitlines() == [
+        r"\begin{tabular}{lrr}",
+        r"\toprule",
+        r"space\_a & p & rho \\",
+        r"\midrule",
+        r"{[}a\_b] 5\% \& \textbackslash{}input\{x\} & $3.25 \times 10^{-7}$ & $-0.8741$ \\",
+        r"\textless{}b\textgreater{}{*}x{*}\textless{}/b\textgreater{} \textbar{} \_y\_ \$z\$ "
+        r" & -- & $1$ \\",
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+
+
+def test_markdown_cells_render_as_the_text_that_they_hold():
+    tokens = MarkdownIt().enable("table").parse(written(write_markdown))
+    cells = [[(c.type, c.content) for c in t.children] for t in tokens if t.type == "inline"]
+    first, second = (name.strip() for name in TABLE["space_a"].to_pylist())
+    expected = ["space_a", "p", "rho", first, "3.25e-07", "-0.8741", second, "-", "1"]
+    assert cells == [[("text", each)] for each in expected]
