@@ -9,7 +9,7 @@ from embedgeom.jobs import units
 from embedgeom.jobs.job import Job, Outcome
 from embedgeom.jobs.kernels.geometry.compactness import mean_cosine_distance, summed_cosine_distance
 from embedgeom.jobs.spaces import Prepared, Space
-from embedgeom.jobs.steps import Context, Layout, NotApplicable, Rounds, Shard, Step, step
+from embedgeom.jobs.steps import Context, Layout, NotApplicable, Note, Rounds, Shard, Step, step
 from embedgeom.schemas.tables import measure
 
 
@@ -17,7 +17,10 @@ def of(space: Space) -> Step:
     space.require("vectors")
     if space.labels is None or len(space.labels.names) < 2:
         raise NotApplicable("no_labels", "Needs items with at least two different labels.")
-    measured = _measure(space.rows, units.centroids(space).rows, space.labels.codes)
+    codes = space.labels.codes
+    # The only item of a label is its own centroid, which says nothing of how tight labels are.
+    codes = np.where(np.bincount(codes + 1)[codes + 1] > 1, codes, -1)
+    measured = _measure(space.rows, units.centroids(space).rows, codes)
     return measured.costing(flops=500 * space.n * (space.width or 0))
 
 
@@ -30,8 +33,11 @@ def _measure(
     within = yield [Shard(_within, space, centroids, rows, codes[rows]) for rows in blocks]
     blocks = layout.blocks_of(centroids.values, row_bytes)
     totals, squares = zip(*(yield [Shard(_add, centroids, rows) for rows in blocks]), strict=True)
-    intra = sum(within) / np.count_nonzero(codes >= 0)
     inter = mean_cosine_distance(np.sum(totals, axis=0), sum(squares), centroids.n)
+    if not (n_items := np.count_nonzero(codes >= 0)):
+        note = Note("lone_items", "No label has two items, so there is no spread within labels.")
+        return Outcome({"intra": None, "inter": inter, "compactness_gap": None}, notes=[note])
+    intra = sum(within) / n_items
     return Outcome({"intra": intra, "inter": inter, "compactness_gap": inter - intra})
 
 

@@ -13,7 +13,9 @@ def test_it_follows_its_equations_with_uneven_labels(normalize, chunk_rows):
     labels = np.random.default_rng(0).geometric(0.25, len(rows))
     prepared = unit(rows) if normalize == "l2" else rows
     centroids = {label: prepared[labels == label].mean(axis=0) for label in set(labels)}
-    intra = np.mean([cosine(x, centroids[label]) for x, label in zip(rows, labels, strict=True)])
+    in_company = np.flatnonzero(np.bincount(labels)[labels] > 1)
+    assert 0 < len(in_company) < len(rows)
+    intra = np.mean([cosine(rows[row], centroids[labels[row]]) for row in in_company])
     inter = pdist(list(centroids.values()), "cosine").mean()
     found = embedgeom.compactness(rows, labels, normalize=normalize, chunk_rows=chunk_rows)
     assert found.values == pytest.approx(
@@ -55,3 +57,18 @@ def test_labels_in_order_in_a_space_too_large_to_keep_in_memory(monkeypatch):
     monkeypatch.setattr("embedgeom.execution.worker.Resources.resident_memory", 20_000)
     found = embedgeom.compactness(x, labels, chunk_rows=7).intra
     assert found == pytest.approx(expected, rel=1e-12)
+
+
+def test_lone_items_do_not_make_noise_look_compact():
+    rows = np.random.default_rng(0).normal(size=(60, 64))
+    found = embedgeom.compactness(rows, [*range(50), *[50] * 5, *[51] * 5])
+    assert found.intra == pytest.approx(embedgeom.compactness(rows[50:], [0] * 5 + [1] * 5).intra)
+    assert found.intra == pytest.approx(1 - 5**-0.5, abs=0.05)
+
+
+def test_only_lone_items_leave_a_null_and_a_note():
+    rows = np.random.default_rng(0).normal(size=(10, 4))
+    with pytest.warns(embedgeom.MeasureWarning, match="No label has two items"):
+        found = embedgeom.compactness(rows, range(10))
+    assert (found.intra, found.compactness_gap) == (None, None)
+    assert found.inter == pytest.approx(pdist(rows, "cosine").mean())
