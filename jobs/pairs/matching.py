@@ -1,109 +1,243 @@
 """Matching difficulty: the equal error rate on held-out units after PCA and CCA."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from dataclasses import field
+from typing import Any, ClassVar, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from embedgeom.jobs import moments
 from embedgeom.jobs.job import Job, Outcome, Settings
-from embedgeom.jobs.kernels.stats.matching import Projection, error_rates, match_scores, project
+from embedgeom.jobs.kernels.arrays import to_host
+from embedgeom.jobs.kernels.stats import splits
+from embedgeom.jobs.kernels.stats.matching import (
+    Projection,
+    error_rates,
+    match_scores,
+    principal_axes,
+)
 from embedgeom.jobs.moments import Frame, Moments
-from embedgeom.jobs.spaces import Pair, Space
-from embedgeom.jobs.steps import Context, Layout, NotApplicable, Note, Rounds, Shard, Step, step
+from embedgeom.jobs.spaces import Pair, Space, once_a_space
+from embedgeom.jobs.steps import (
+    Context,
+    Layout,
+    NotApplicable,
+    Note,
+    Rounds,
+    Shard,
+    Step,
+    single_shard,
+    split,
+    step,
+)
 from embedgeom.schemas.records import Array, Record
-from embedgeom.schemas.tables import count, measure, number
+from embedgeom.schemas.tables import count, measure, number, text
+
+# Units to match, and labels to hold out whole.
+_ENOUGH = 20
+
+_SAMPLE = 4096
 
 
 class MatchingSettings(Settings):
     components: int = Field(50, ge=1)
     """Principal components of each space to keep."""
+    split: Literal["auto", "label", "unit"] = "auto"
+    """What to hold out. `auto` takes whole labels if the units have 20 or more."""
     test_share: float = Field(0.2, gt=0, lt=1)
-    """The share of the units to hold out."""
+    """The share of the units, or of the labels, to hold out."""
     max_test_units: int = Field(2000, ge=2)
-    """The most units to hold out."""
+    """The most held-out units to score."""
     repeats: int = Field(10, ge=1)
     """Random splits to average over."""
     limit_components: bool = True
     """Keep the components under half the training units, above which CCA is always perfect."""
 
-    paper: ClassVar[Mapping[str, Any]] = {"repeats": 1, "limit_components": False}
+    paper: ClassVar[Mapping[str, Any]] = {"repeats": 1, "limit_components": False, "split": "unit"}
+
+
+class _Copies(Record):
+    firsts: Array
+    """For each unit, the first of its copies."""
+    n_distinct: int
+
+
+class _SplitRule(Record):
+    labels: NDArray[Any] | None
+    """For each unit, the first of its label. None to hold out units."""
+    share: float
+    most: int
+    components: int
+    units_a_component: int
+    repeats: int
+    seed: int
 
 
 class _Split(Record):
-    """A `Projection`, stored."""
+    """A `Projection`, stored. The units to score come first."""
 
     basis: Array
     held_out: Array
+    groups: NDArray[Any] = field(default_factory=lambda: np.empty(0, int))
+    """What each scored unit was drawn with."""
+    n_distinct: int = 0
+    """The training units, with copies counted once."""
+
+
+_Side = tuple[Frame, Moments, _Copies, Sequence[_Split]]
 
 
 def of(pair: Pair) -> Step:
     settings = pair.config[MatchingSettings]
-    pair.require("vectors", units=20)
-    n_test = min(max(2, round(settings.test_share * pair.n)), settings.max_test_units, pair.n - 3)
-    n_train = pair.n - n_test
-    components = min(settings.components, (n_train - 1) // (2 if settings.limit_components else 1))
+    pair.require("vectors", units=_ENOUGH)
+    rule = _SplitRule(
+        _labels(pair, settings.split),
+        settings.test_share,
+        settings.max_test_units,
+        settings.components,
+        2 if settings.limit_components else 1,
+        settings.repeats,
+        pair.config.seed,
+    )
 
-    def splits(space: Space) -> Step:
-        frame, own = moments.frame(space), moments.between(space, space)
-        projected = _project(frame, own, n_test, components, settings.repeats, pair.config.seed)
+    def side(space: Space) -> list[Step]:
+        frame, own, copies = moments.frame(space), moments.between(space, space), _copies(space)
         width = min(space.n, space.width or 0)
-        return projected.costing(memory=48 * width**2, flops=15 * settings.repeats * width**3)
+        projected = _project(frame, own, copies, rule).costing(
+            memory=48 * (width**2 + space.n), flops=15 * settings.repeats * width**3
+        )
+        return [frame, own, copies, projected]
 
+    by_label = rule.labels is not None or settings.split == "label"
     cross = moments.between(pair.a, pair.b)
-    scored = _score(cross, splits(pair.a), splits(pair.b), n_train, settings.components)
+    scored = _score(cross, side(pair.a), side(pair.b), rule, "label" if by_label else "unit")
+    n_test = min(round(settings.test_share * pair.n), settings.max_test_units)
     return scored.costing(memory=40 * n_test**2, flops=2000 * settings.repeats * n_test**2)
 
 
+def _labels(pair: Pair, wanted: str) -> NDArray[Any] | None:
+    """The grouping of the units by the labels of either space. A unit with none stands alone."""
+    if wanted == "unit":
+        return None
+    least, groupings = _ENOUGH if wanted == "auto" else 3, []
+    for codes in (space.labels.codes for space in (pair.a, pair.b) if space.labels):
+        if np.count_nonzero(np.bincount(codes[codes >= 0])) >= least:
+            groupings.append(splits.by_value(np.where(codes >= 0, codes, -1 - np.arange(pair.n))))
+    if not groupings:
+        are_centroids = pair.whole_a.labels is not None and pair.a.labels is None
+        if wanted == "label" and not are_centroids:
+            raise NotApplicable("no_labels", 'split = "label" needs units with 3 or more labels.')
+        return None
+    both = splits.merged(groupings[0], groupings[-1])
+    # Labels that cross, such as speakers and sentences, cannot both be held out.
+    if len(splits.first_rows(both)) < least:
+        return min(groupings, key=lambda each: (len(splits.first_rows(each)), each.tolist()))
+    return both
+
+
+@once_a_space
+def _copies(space: Space) -> Step:
+    found = _find_copies(moments.frame(space), space.duplicate_tolerance, space.config.seed)
+    return found.costing(memory=400 * space.n, flops=space.n * (10**5 + 100 * (space.width or 0)))
+
+
 @step("matching", version=1)
+def _find_copies(context: Context, frame: Frame, tolerance: float, seed: int) -> _Copies:
+    """With no neighbour search, which is quadratic and would take longer than all the rest."""
+    rng = np.random.default_rng(seed)
+    sample = rng.choice(frame.n, min(frame.n, _SAMPLE), replace=False)
+    radius = splits.copy_radius(frame.read(context, sample), tolerance)
+    axes = context.xp.asarray(splits.sketch_axes(frame.width, rng))
+    sketch = [to_host(frame.read(context, rows) @ axes) for rows in frame.values.chunks]
+    return _stored(context, splits.copies(np.concatenate(sketch), radius))
+
+
+def _merge_copies(context: Context, a: _Copies, b: _Copies) -> _Copies:
+    return _stored(context, splits.merged(context.read(a.firsts), context.read(b.firsts)))
+
+
+def _stored(context: Context, firsts: NDArray[Any]) -> _Copies:
+    if (n_distinct := len(splits.first_rows(firsts))) < _ENOUGH:
+        raise NotApplicable(
+            "too_few_units",
+            f"Needs at least {_ENOUGH} units that are copies in neither space, and has "
+            f"{n_distinct}. If they are not copies, lower `duplicate_tolerance`.",
+        )
+    return _Copies(context.write(firsts), n_distinct)
+
+
+@step("matching", version=2)
 def _project(
-    layout: Layout,
-    frame: Frame,
-    own: Moments,
-    n_test: int,
-    components: int,
-    repeats: int,
-    seed: int,
+    layout: Layout, frame: Frame, own: Moments, copies: _Copies, rule: _SplitRule
 ) -> Rounds[list[_Split]]:
-    return (
-        yield [
-            Shard(_project_split, frame, own, n_test, components, [seed, repeat])
-            for repeat in range(repeats)
-        ]
-    )
+    return (yield _split_shards(frame, own, copies, rule))
+
+
+def _split_shards(frame: Frame, own: Moments, copies: _Copies, rule: _SplitRule) -> list[Shard]:
+    return [Shard(_project_split, frame, own, copies, rule, each) for each in range(rule.repeats)]
 
 
 def _project_split(
-    context: Context, frame: Frame, own: Moments, n_test: int, components: int, seed: list[int]
+    context: Context, frame: Frame, own: Moments, copies: _Copies, rule: _SplitRule, repeat: int
 ) -> _Split:
-    rows = np.sort(np.random.default_rng(seed).choice(frame.n, n_test, replace=False))
-    scatter = context.to_device(own.cross)
-    projection = project(scatter, frame.read(context, rows), frame.n - n_test, components)
-    if not projection.basis.shape[1]:
+    copied = context.read(copies.firsts)
+    groups = copied if rule.labels is None else rule.labels
+    drawn = splits.draw(groups, copied, rule.share, rule.most, [rule.seed, repeat])
+    if drawn.n_distinct < 3 or not np.ptp(groups[drawn.scored]):
+        message = 'A split by label leaves too few distinct units on one side. Try split = "unit".'
+        raise NotApplicable("too_few_units", message)
+    rows = np.concatenate([drawn.scored, drawn.unused])
+    blocks = [rows[block] for block in split(len(rows), _SAMPLE)]
+    basis = principal_axes(
+        context.to_device(own.cross),
+        (frame.read(context, block) for block in blocks),
+        frame.n - len(rows),
+        min(rule.components, (drawn.n_distinct - 1) // rule.units_a_component),
+    )
+    if not basis.shape[1]:
         raise NotApplicable("no_spread", "All the training units of one space are the same point.")
-    return _Split(*map(context.write, projection))
+    held_out = context.xp.concatenate([frame.read(context, block) @ basis for block in blocks])
+    return _Split(
+        context.write(basis), context.write(held_out), groups[drawn.scored], drawn.n_distinct
+    )
 
 
-@step("matching", version=1)
+@step("matching", version=2)
 def _score(
+    layout: Layout, sums: Moments, a: _Side, b: _Side, rule: _SplitRule, split_by: str
+) -> Rounds[Outcome]:
+    copies, n = a[2], a[0].n
+    if min(a[2].n_distinct, b[2].n_distinct) < n:
+        copies = yield from single_shard(_merge_copies, a[2], b[2])
+    both = []
+    # A space's own splits serve all its pairs, unless the other space has further copies.
+    for frame, own, own_copies, own_splits in (a, b):
+        is_same = own_copies.n_distinct == copies.n_distinct
+        both.append(own_splits if is_same else (yield _split_shards(frame, own, copies, rule)))
+    return (yield from single_shard(_rates, sums, both, n, rule.components, split_by))
+
+
+def _rates(
     context: Context,
     sums: Moments,
-    splits_a: Sequence[_Split],
-    splits_b: Sequence[_Split],
-    n_train: int,
+    both: Sequence[Sequence[_Split]],
+    n: int,
     asked: int,
+    split_by: str,
 ) -> Outcome:
     load = context.to_device
 
-    def rates(splits: tuple[_Split, _Split]) -> tuple[float, float]:
-        a, b = (Projection(load(each.basis), load(each.held_out)) for each in splits)
-        scores = match_scores(cross, a, b, n_train)
-        return error_rates(scores.diagonal(), scores[~np.eye(len(scores), dtype=bool)])
+    def rates(one: _Split, other: _Split) -> tuple[float, float]:
+        a, b = (Projection(load(each.basis), load(each.held_out)) for each in (one, other))
+        scores = match_scores(cross, a, b, n - len(one.held_out), len(one.groups))
+        return error_rates(scores.diagonal(), scores[one.groups[:, None] != one.groups])
 
     cross = load(sums.cross)
-    eer, auc = np.transpose([rates(pair) for pair in zip(splits_a, splits_b, strict=True)])
-    used = min(split.basis.shape[1] for split in (*splits_a, *splits_b))
+    eer, auc = np.transpose(list(map(rates, *both)))
+    used = min(each.basis.shape[1] for side in both for each in side)
+    n_train = min(each.n_distinct for each in both[0])
     notes = []
     if used < asked and used == (n_train - 1) // 2:
         message = f"With {n_train} training units, CCA uses {used} components instead of {asked}."
@@ -114,6 +248,7 @@ def _score(
             "eer_sd": eer.std(ddof=1) if len(eer) > 1 else None,
             "auc": auc.mean(),
             "components_used": used,
+            "split_by": split_by,
         },
         notes=notes,
     )
@@ -129,6 +264,7 @@ JOB = Job(
             "eer_sd": number("Its standard deviation over the splits."),
             "auc": measure("The area under the ROC curve."),
             "components_used": count("Canonical coordinates compared."),
+            "split_by": text("What was held out: `label` or `unit`."),
         }
     },
     pair=of,

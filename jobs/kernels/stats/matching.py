@@ -4,6 +4,7 @@ Rows are centred on the whole space. So the training rows' sums are the whole sp
 held-out rows', and no split needs a pass over its training rows.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,28 +20,31 @@ class Projection(NamedTuple):
     """The held-out rows on those axes."""
 
 
-def _training_part(whole: Tensor, x: Tensor, y: Tensor, n_train: int) -> Tensor:
-    """The training rows' centred X'Y, from all rows' and the held-out rows x and y."""
-    return whole - x.T @ y - namespace(x).outer(x.sum(axis=0), y.sum(axis=0)) / n_train
-
-
-def project(scatter: Tensor, held_out: Tensor, n_train: int, components: int) -> Projection:
+def principal_axes(
+    scatter: Tensor, held_out: Iterable[Tensor], n_train: int, components: int
+) -> Tensor:
+    """A `Projection`'s basis, from all rows' X'X and the held-out rows, a block at a time."""
     xp = namespace(scatter)
-    variances, axes = xp.linalg.eigh(_training_part(scatter, held_out, held_out, n_train))
+    rest, total = scatter, xp.zeros(len(scatter))
+    for rows in held_out:
+        rest, total = rest - rows.T @ rows, total + rows.sum(axis=0)
+    variances, axes = xp.linalg.eigh(rest - xp.outer(total, total) / n_train)
     rank = int((variances > 1e-13 * xp.trace(scatter)).sum())
     kept = slice(len(variances) - min(components, rank), None)
-    basis = axes[:, kept] / xp.sqrt(variances[kept])
-    return Projection(basis, held_out @ basis)
+    return axes[:, kept] / xp.sqrt(variances[kept])
 
 
-def match_scores(cross: Tensor, a: Projection, b: Projection, n_train: int) -> Floats:
-    """Cosines between all held-out rows of a and of b, in canonical coordinates."""
+def match_scores(
+    cross: Tensor, a: Projection, b: Projection, n_train: int, n_scored: int
+) -> Floats:
+    """Cosines between the first held-out rows of a and of b, in canonical coordinates."""
     xp = namespace(cross)
-    whitened = _training_part(a.basis.T @ cross @ b.basis, a.held_out, b.held_out, n_train)
+    x, y = a.held_out, b.held_out
+    whitened = a.basis.T @ cross @ b.basis - x.T @ y - xp.outer(x.sum(0), y.sum(0)) / n_train
     left, _, right = xp.linalg.svd(whitened, full_matrices=False)
     directions = []
-    for rows, rotation in ((a.held_out, left), (b.held_out, right.T)):
-        canonical = (rows + rows.sum(axis=0) / n_train) @ rotation
+    for rows, rotation in ((x, left), (y, right.T)):
+        canonical = (rows[:n_scored] + rows.sum(axis=0) / n_train) @ rotation
         lengths = xp.linalg.norm(canonical, axis=1, keepdims=True)
         directions.append(canonical / xp.where(lengths > 0, lengths, 1))
     # Equal rows must tie, whatever order their products were summed in.
