@@ -1,20 +1,39 @@
 """How every Numba kernel is compiled."""
 
+import inspect
+import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
 
+from embedgeom.jobs.kernels.machine_code import config, folder_name, root
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Serial and without the GIL, because the scheduler owns the cores.
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
+_lock = threading.Lock()
 
 
 def kernel(function: Function) -> Function:
-    return cast(Function, njit(**_OPTIONS)(function))
+    return _compiled(function)
 
 
 def vector_kernel(function: Function) -> Function:
     """A kernel whose sums may be reordered, which lets them use SIMD."""
-    return cast(Function, njit(fastmath={"reassoc", "contract", "nsz"}, **_OPTIONS)(function))
+    return _compiled(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    # Serial and without the GIL, because the scheduler owns the cores.
+    options |= {"nogil": True, "error_model": "numpy"}
+    with _lock:
+        if (cache := root()) is None:
+            return cast(Function, njit(**options)(function))
+        # Numba reads this setting once for each function, as it is decorated.
+        others = config.CACHE_DIR
+        config.CACHE_DIR = str(cache / folder_name(Path(inspect.getfile(function))))
+        try:
+            return cast(Function, njit(cache=True, **options)(function))
+        finally:
+            config.CACHE_DIR = others

@@ -38,11 +38,11 @@ def candidates(
     size = min(_LARGEST_PANEL, max(8, half // making_bytes // 8 * 8))
     tile_bytes = min(size, space.n) * np.promote_types(precision, np.float32).itemsize
 
-    def make_panel(first: int) -> cuda.Panel:
+    def make_panel(first: int) -> cuda.GpuPanel:
         block = context.to_device(space.values, slice(first, first + size))
         return cuda.make_panel(block, centre, scale, precision)
 
-    def panel_at(first: int) -> cuda.Panel:
+    def panel_at(first: int) -> cuda.GpuPanel:
         if precision is not np.float16:
             return make_panel(first)
         nbytes = min(size, space.n - first) * making_bytes // 16

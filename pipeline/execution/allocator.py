@@ -7,6 +7,7 @@ in afresh.
 import ctypes
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,7 +19,7 @@ _DEFAULT_MMAP_THRESHOLD = 2**17
 def reusing_memory() -> Iterator[None]:
     """For a while, the thresholds that glibc settles on when it is left to itself."""
     trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not trim.isdigit() or platform.libc_ver()[0] != "glibc":
+    if sys.platform != "linux" or not trim.isdigit() or platform.libc_ver()[0] != "glibc":
         yield
         return
     _set_thresholds(trim=2**26, mmap=2**25)

@@ -1,6 +1,5 @@
-"""What a worker keeps at hand between shards, on the host or on its card."""
+"""What a worker keeps at hand between shards, on the host or on its GPU."""
 
-import os
 import tempfile
 import threading
 from collections import OrderedDict
@@ -30,10 +29,10 @@ class OnDisk:
 
     def __init__(self, array: Array, blocks: Iterable[NDArray[Any]]) -> None:
         self._array = array
-        self._file = tempfile.TemporaryFile(prefix="embedgeom-")  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(buffering=0, prefix="embedgeom-")  # noqa: SIM115
+        self._position = threading.Lock()
         for block in blocks:
             block.tofile(self._file)
-        self._file.flush()
 
     def __del__(self) -> None:
         self._file.close()
@@ -41,12 +40,14 @@ class OnDisk:
     def take(self, rows: NDArray[Any]) -> NDArray[Any]:
         values = np.empty((len(rows), *self._array.shape[1:]), self._array.dtype)
         buffer, size = values.data.cast("B"), self._array.row_bytes
-        descriptor = self._file.fileno()
         # One read for each run of consecutive rows.
         starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
         runs = pairwise([*(starts * size).tolist(), values.nbytes])
-        for (start, stop), row in zip(runs, rows[starts].tolist(), strict=True):
-            os.preadv(descriptor, [buffer[start:stop]], row * size)
+        with self._position:
+            for (start, stop), row in zip(runs, rows[starts].tolist(), strict=True):
+                self._file.seek(row * size)
+                while start < stop:  # The system may give less than was asked for.
+                    start += self._file.readinto(buffer[start:stop])
         return values
 
 
@@ -57,7 +58,7 @@ class _Entry:
     loading: threading.Lock = field(default_factory=threading.Lock)
 
 
-class Residents:
+class Cache:
     """Values that are made once for all threads. The least recently used make way."""
 
     def __init__(self, *, is_frugal: bool) -> None:

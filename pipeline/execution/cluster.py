@@ -1,7 +1,7 @@
 """Where shards run: threads in this process, local worker processes, or a Dask scheduler."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -142,9 +142,7 @@ def remote_client(hardware: Hardware) -> AbstractContextManager[Any]:
 
 @contextmanager
 def threads(resources: Resources, card: Card | None = None) -> Iterator[Workers]:
-    from dask.threaded import ContextAwareThreadPoolExecutor
-
-    executor = ContextAwareThreadPoolExecutor(resources.slots, "embedgeom")
+    executor = ThreadPoolExecutor(resources.slots, "embedgeom")
     try:
         yield Workers(executor, resources, card=card)
     finally:

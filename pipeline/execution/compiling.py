@@ -5,6 +5,8 @@ from functools import cache
 
 from numba.core import event
 
+from embedgeom.jobs.kernels import machine_code
+
 
 class _Counter(event.Listener):
     """Loading a kernel from Numba's cache is no event."""
@@ -25,6 +27,9 @@ event.register("numba:compile", compilations)
 
 @cache
 def announce() -> None:
+    later = "Later runs reuse them."
+    if machine_code.root() is None:
+        later = "To keep them for later runs, set NUMBA_CACHE_DIR to a writable folder."
     logging.getLogger("embedgeom").warning(
-        "Compiling kernels for this machine, for up to half a minute. Later runs reuse them."
+        "Compiling kernels for this machine, for up to half a minute. %s", later
     )

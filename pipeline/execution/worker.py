@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import socket
 import threading
 import time
 import traceback
@@ -15,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.execution import blas, compiling, gpus
-from embedgeom.execution.cache import OnDisk, Residents, assemble
+from embedgeom.execution.cache import Cache, OnDisk, assemble
 from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.steps import ALL, Context, Device, NotApplicable, Note, Shard
 from embedgeom.jobs.units import are_dense, is_whole
@@ -32,10 +33,10 @@ _INLINE_BYTES = 2**15
 
 _MOST_HALVINGS = 6
 
-residents = Residents(is_frugal=True)
-_kept: dict[Device, Residents] = {
-    "cpu": Residents(is_frugal=True),
-    "gpu": Residents(is_frugal=False),
+_loaded = Cache(is_frugal=True)
+_kept: dict[Device, Cache] = {
+    "cpu": Cache(is_frugal=True),
+    "gpu": Cache(is_frugal=False),
 }
 _busy_threads: set[int] = set()
 
@@ -138,7 +139,7 @@ class ShardContext:
         blas.set_threads(self.threads)
 
     def read(self, array: Array, rows: slice = ALL) -> NDArray[Any]:
-        if (held := residents.peek(array)) is not None:
+        if (held := _loaded.peek(array)) is not None:
             return held[rows]
         start, stop, _ = rows.indices(len(array))
         return assemble(array, max(stop - start, 0), self._blocks(array, start, stop))
@@ -156,7 +157,7 @@ class ShardContext:
 
     def gather(self, array: Array, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         budget = self.resources.resident_memory
-        held = residents.hold(array, lambda: self._blocks(array, 0, len(array)), budget)
+        held = _loaded.hold(array, lambda: self._blocks(array, 0, len(array)), budget)
         return _take_once(held.take, rows) if isinstance(held, OnDisk) else (held, rows)
 
     def to_device(self, array: Array, rows: slice = ALL) -> Any:
@@ -220,7 +221,7 @@ def serving() -> Iterator[None]:
         with blas.single_threaded():
             yield
     finally:
-        residents.clear()
+        _loaded.clear()
         _kept["cpu"].clear()
         _clear_card()
 
@@ -246,7 +247,7 @@ def run_shard(shard: Shard, context: ShardContext, record: str | None) -> Report
     finally:
         _busy_threads.discard(threading.get_ident())
         blas.set_threads(1)
-    seconds, name = time.perf_counter() - started, f"{os.uname().nodename}:{os.getpid()}"
+    seconds, name = time.perf_counter() - started, f"{socket.gethostname()}:{os.getpid()}"
     return Report(result, seconds, name, compiling.compilations.count > compiled)
 
 

@@ -28,13 +28,13 @@ _UNROLL = 4
 _GAIN = 2.0**13
 
 
-class Panel(NamedTuple):
+class GpuPanel(NamedTuple):
     values: Tensor
     floors: Tensor
     """Squared lengths, less the row's share of a product's rounding error."""
 
 
-class Candidates(NamedTuple):
+class GpuCandidates(NamedTuple):
     """Unordered lists. Keys and bounds are the bits of float32 scores."""
 
     keys: Tensor
@@ -55,9 +55,9 @@ def _sizes(fewest: int) -> tuple[int, int]:
     return most, 2 * most + _UNROLL * _THREADS
 
 
-def empty_candidates(xp: Any, n_rows: int, fewest: int) -> Candidates:
+def empty_candidates(xp: Any, n_rows: int, fewest: int) -> GpuCandidates:
     most, capacity = _sizes(fewest)
-    return Candidates(
+    return GpuCandidates(
         xp.empty((n_rows, capacity), np.int32),
         xp.empty((n_rows, capacity), np.int32),
         xp.zeros(n_rows, np.int32),
@@ -67,7 +67,7 @@ def empty_candidates(xp: Any, n_rows: int, fewest: int) -> Candidates:
     )
 
 
-def make_panel(values: Tensor, centre: Tensor, scale: float, precision: DTypeLike) -> Panel:
+def make_panel(values: Tensor, centre: Tensor, scale: float, precision: DTypeLike) -> GpuPanel:
     """Rows about a float64 centre, rounded to float16 or kept in float64."""
     xp, (n_rows, width) = namespace(values), values.shape
     # Tensor cores are at their fastest on rows of whole 16-byte words.
@@ -77,17 +77,19 @@ def make_panel(values: Tensor, centre: Tensor, scale: float, precision: DTypeLik
     # Four times the host's allowance: tensor cores truncate their sums, several terms at a time.
     error = 2 * (width + 16) * float(np.finfo(sums).eps)
     squares = (rounded.astype(np.float64) ** 2).sum(axis=1)
-    return Panel(rounded, (squares * (1 - error)).astype(sums))
+    return GpuPanel(rounded, (squares * (1 - error)).astype(sums))
 
 
-def scan(queries: Panel, rows: Tensor, panel: Panel, first_row: int, lists: Candidates) -> None:
+def scan(
+    queries: GpuPanel, rows: Tensor, panel: GpuPanel, first_row: int, lists: GpuCandidates
+) -> None:
     """Offer a panel of consecutive rows to the lists of the queries, whose numbers are `rows`."""
     tile = _products(queries.values, panel.values)
     inputs = (tile, queries.floors, panel.floors, rows, first_row, tile.shape[1])
     _launch("offer", len(rows), *inputs, *lists[:4], lists.keys.shape[1], *lists[4:])
 
 
-def unpack(queries: Panel, lists: Candidates) -> tuple[Ints, Floats]:
+def unpack(queries: GpuPanel, lists: GpuCandidates) -> tuple[Ints, Floats]:
     """Each row's candidates, padded with -1, and a squared distance that no other row is under."""
     xp = namespace(lists.rows)
     is_listed = xp.arange(lists.most) < lists.counts[:, None]

@@ -6,6 +6,7 @@ import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel, vector_kernel
 from embedgeom.jobs.kernels.search.tiles import centre_rows
+from embedgeom.jobs.kernels.simd.instructions import UNDERFLOW
 from embedgeom.jobs.kernels.types import Floats, Ints, Mask
 
 _LONGEST_COUNTED = 512
@@ -63,7 +64,7 @@ def insert(distances: Floats, indices: Ints, i: int, length: float, row: int) ->
 
 @kernel
 def rerank(values: Floats, where: Ints, candidates: Ints, scale: float, lists: Lists) -> None:
-    """Add candidates (-1 for none) to the lists at their exact distances.
+    """Fill empty lists with the nearest candidates (-1 for none), by exact distance.
 
     `where[i]` holds the positions in `values` of row i and then of its candidates.
     """
@@ -74,7 +75,7 @@ def rerank(values: Floats, where: Ints, candidates: Ints, scale: float, lists: L
         while count < len(lengths) and candidates[i, count] >= 0:
             lengths[count] = distance(values, where[i, 0], values, where[i, 1 + count], scale)
             count += 1
-        if distances[i, 0] == np.inf and count <= _LONGEST_COUNTED:
+        if count <= _LONGEST_COUNTED:
             _place_by_rank(lengths[:count], candidates[i], distances[i], indices[i])
         else:
             # Nearest first, so that each goes at the end of its list.
@@ -128,7 +129,7 @@ def _skip_far_rows(
     """Rule out what lies beyond k + 1 allowed rows, rather than let empty lists take it all in."""
     if np.count_nonzero(allowed) > k:
         rounding = 2 * (width + 16) * np.finfo(float).eps * (np.abs(left) + np.abs(right).max())
-        ceilings = np.partition(floors[:, allowed], k, axis=1)[:, k] + rounding + 1e-34
+        ceilings = np.partition(floors[:, allowed], k, axis=1)[:, k] + rounding + 10 * UNDERFLOW
         np.putmask(floors, floors > ceilings[:, None], np.inf)
 
 

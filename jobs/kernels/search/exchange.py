@@ -8,6 +8,7 @@ from embedgeom.jobs.kernels.compiled import kernel
 from embedgeom.jobs.kernels.search import tiles as tiles
 from embedgeom.jobs.kernels.search.candidates import Candidates, empty_candidates, scan
 from embedgeom.jobs.kernels.search.exact import Lists, distance, empty_lists, insert, search_vectors
+from embedgeom.jobs.kernels.simd.instructions import UNDERFLOW
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 
@@ -65,7 +66,7 @@ def add_lists(lists: Lists, lines: Ints, found: Lists) -> None:
 
 def _bounds(own: Side, scale: float) -> Floats:
     reach = np.minimum(own.lists.distances[:, -1], own.radii) * scale
-    return np.where(reach < 0, -np.inf, reach**2 * (1 + 1e-6) + 1e-35).astype(np.float32)
+    return np.where(reach < 0, -np.inf, reach**2 * (1 + 1e-6) + UNDERFLOW).astype(np.float32)
 
 
 def _settle(own: Side, other: Side, found: Candidates, bounds: Floats, scale: float) -> None:

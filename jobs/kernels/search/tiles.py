@@ -8,15 +8,13 @@ import numpy as np
 from embedgeom.jobs.kernels.compiled import vector_kernel
 from embedgeom.jobs.kernels.rows import offset_rows
 from embedgeom.jobs.kernels.simd import integer_products
+from embedgeom.jobs.kernels.simd.instructions import UNDERFLOW
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 TILE = 768
 
 # Panels are padded to a multiple of this, which every product and comparison divides.
 SMALL_TILE = 192
-
-# Covers values that underflow in float32.
-_UNDERFLOW = 1e-35
 
 
 class Panel(NamedTuple):
@@ -79,7 +77,7 @@ def centre_rows(values: Floats, where: Ints, centre: Floats, scale: float, out: 
     """Fill `out` with centred, scaled rows, and return their floors at its precision."""
     # A product of width w errs by at most w roundings of |a||b|; 16 more cover all else.
     error = (values.shape[1] + 16) * np.finfo(out.dtype).eps / 2
-    floors: Floats = offset_rows(values, where, centre, scale, out) * (1 - error) - _UNDERFLOW
+    floors: Floats = offset_rows(values, where, centre, scale, out) * (1 - error) - UNDERFLOW
     return floors
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from embedgeom.jobs.kernels.compiled import kernel
 from embedgeom.jobs.kernels.search.candidates import Candidates, trim
 from embedgeom.jobs.kernels.simd.instructions import (
+    UNDERFLOW,
     aligned,
     inlined,
     lowest_bit,
@@ -38,7 +39,7 @@ _LEAF = STRIP
 _SLACK = 8
 
 # What a float32 score may lose.
-_ROUNDING, _UNDERFLOW = 1e-6, 1e-35
+_ROUNDING = 1e-6
 
 
 class Tree(NamedTuple):
@@ -125,7 +126,7 @@ def _search_each(tree: Tree, first: int, lines: Ints, lists: Candidates) -> None
             while hits:
                 line = lowest_bit(hits)
                 hits = without_lowest_bit(hits)
-                scores[i, counts[i]] = squares[line] * (1 - _ROUNDING) - _UNDERFLOW
+                scores[i, counts[i]] = squares[line] * (1 - _ROUNDING) - UNDERFLOW
                 listed[i, counts[i]] = rows[leaf * _LEAF + line]
                 counts[i] += leaf * _LEAF + line != own
                 if counts[i] == scores.shape[1]:

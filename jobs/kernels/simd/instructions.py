@@ -19,6 +19,9 @@ from embedgeom.jobs.kernels.types import Floats
 WORD_BITS = 64
 _CACHE_LINE = 64
 
+UNDERFLOW = 1e-35
+"""More than a float32 score can lose to values that are too small to hold."""
+
 _BARE: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 WORD = ir.IntType(64)
 

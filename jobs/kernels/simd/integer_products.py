@@ -8,17 +8,17 @@ each row and their product, just as a float32 score does.
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any, cast
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from embedgeom.jobs.kernels.compiled import vector_kernel
-from embedgeom.jobs.kernels.simd.instructions import aligned, broadcast, inlined
+from embedgeom.jobs.kernels.machine_code import cpu_features
+from embedgeom.jobs.kernels.simd.instructions import UNDERFLOW, aligned, broadcast, inlined
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 # The product instruction is written as assembly, because its LLVM name changes between versions.
@@ -40,14 +40,8 @@ _LENGTH = 46_000
 _WIDEST = 8192
 
 
-@cache
-def _has_instructions() -> bool:
-    is_native = config.CPU_NAME is None and config.CPU_FEATURES is None  # type: ignore[attr-defined]
-    return is_native and bool(binding.get_host_cpu_features().get("avx512vnni"))
-
-
 def is_suitable(width: int) -> bool:
-    return width <= _WIDEST and _has_instructions()
+    return width <= _WIDEST and "avx512vnni" in cpu_features()
 
 
 def empty_groups(n_padded: int, n_rows: int, width: int) -> Ints:
@@ -98,7 +92,7 @@ def quantise(
         for pair in range(len(paired)):
             groups[i // GROUP, pair, i % GROUP] = paired[pair]
         steps[i] = step * math.sqrt(2 * (1 - share))
-        floors[i] = step**2 * (length * kept - 2 * error / share) - 1e-35
+        floors[i] = step**2 * (length * kept - 2 * error / share) - UNDERFLOW
 
 
 @inlined
