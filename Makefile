@@ -5,20 +5,19 @@ PYTHON ?= python3
 TOOLS := .cache/tools
 UV := $(TOOLS)/bin/uv
 BIN := .venv/bin
+VENV := $(UV) $(BIN)/python
 
-# Not exact, because torch comes from pip: uv would fetch its CUDA builds, which take gigabytes.
-SYNC := $(UV) sync --quiet --inexact --compile-bytecode --python $(TOOLS)/bin/python
+INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt -e .
+
+# From pip, which can be pointed at a CPU build. uv would fetch the gigabytes of a CUDA build.
 TORCH := torch==2.13.0
 
-# Numba does not notice when a kernel's callee changes in another file, so any change to the
-# kernels starts a new cache.
-KERNELS := $(firstword $(shell cat $(sort $(wildcard jobs/kernels/*.py jobs/kernels/*/*.py)) | cksum))
-export NUMBA_CACHE_DIR := $(CURDIR)/.cache/numba/$(KERNELS)
+export NUMBA_CACHE_DIR := $(CURDIR)/.cache/numba
 
-.PHONY: demo test lint docs bench gpu-check dev
+.PHONY: demo test lint docs bench gpu-kit versions constraints dev
 
-demo: $(UV)
-	$(SYNC) --no-default-groups
+demo: $(VENV)
+	$(INSTALL)
 	$(BIN)/embedgeom demo
 
 test: dev
@@ -30,24 +29,39 @@ lint: dev
 	$(BIN)/mypy -p embedgeom
 	$(BIN)/lint-imports --no-cache
 
-docs: $(UV)
-	$(SYNC) --no-default-groups
+docs: $(VENV)
+	$(INSTALL)
 	$(BIN)/python docs/generate.py
 
 # OpenBLAS must pick its own kernels here, or every timing is of a slower processor.
-bench: $(UV)
-	$(SYNC) --group bench
+bench: $(VENV)
+	$(INSTALL) --group dev --group bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(TOOLS)/bin:$$PATH" \
 		python benchmarks/run.py $(ARGS)
 
-# In the environment that already has CuPy, and with no network.
-gpu-check:
-	$(PYTHON) benchmarks/gpu_check.py $(ARGS)
+gpu-kit: $(UV)
+	$(TOOLS)/bin/python benchmarks/gpu_kit/build.py dist/gpu-kit
 
-dev: $(UV)
-	$(SYNC)
-	$(TOOLS)/bin/pip --python $(BIN)/python install --quiet $(TORCH)
+# Needs micromamba, for the newest Python.
+versions: $(UV)
+	PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH" .ci/versions
+
+# Dask is held to the release that Dask-CUDA needs, so that the CUDA image can use the same file.
+constraints: $(UV)
+	$(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11 --python-platform x86_64-manylinux_2_28 \
+		pyproject.toml --extra cuda12 | grep -E '^(dask|distributed)==' > .cache/dask.txt
+	sed 1q constraints.txt > .cache/constraints.txt
+	$(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11 \
+		pyproject.toml --group dev -c .cache/dask.txt >> .cache/constraints.txt
+	mv .cache/constraints.txt constraints.txt
+
+dev: $(VENV)
+	$(INSTALL) --group dev
+	$(TOOLS)/bin/pip --python $(BIN)/python install --quiet -c constraints.txt $(TORCH)
+
+$(BIN)/python: | $(UV)
+	$(UV) venv --quiet --python $(TOOLS)/bin/python .venv
 
 $(UV):
 	$(PYTHON) -m venv $(TOOLS)
-	$(TOOLS)/bin/pip install --quiet uv
+	$(TOOLS)/bin/pip install --quiet "uv>=0.14"

@@ -1,16 +1,18 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t embedgeom:cpu .
-#   docker build -f deploy/Dockerfile -t embedgeom:cuda12 --build-arg EXTRAS=s3,cuda12 .
+#   docker build -f deploy/Dockerfile -t embedgeom:cuda12 --build-arg EXTRAS=s3,approximate,cuda12 .
 # The CUDA extras bring the toolkit's libraries, so the host needs only its driver.
 FROM python:3.12-slim
 ARG EXTRAS=s3,approximate
+# RAPIDS pins an older Numba and pandas than these, so its extras need CONSTRAINTS=/dev/null.
+ARG CONSTRAINTS=constraints.txt
 
 WORKDIR /source
-COPY pyproject.toml README.md ./
+COPY pyproject.toml constraints.txt README.md ./
 COPY schemas schemas
 COPY jobs jobs
 COPY pipeline pipeline
-RUN pip install --no-cache-dir ".[$EXTRAS]"
+RUN pip install --no-cache-dir -c "$CONSTRAINTS" ".[$EXTRAS]"
 COPY deploy/with-tls.sh /usr/local/bin/
 
 # Compiled kernels are cached where any user can write.
