@@ -6,7 +6,7 @@ from pydantic import Field
 from embedgeom.jobs.graphs import graph
 from embedgeom.jobs.graphs.graph import Edges
 from embedgeom.jobs.job import Job, Outcome, Settings
-from embedgeom.jobs.kernels.transport.ricci import Transports, edge_transports
+from embedgeom.jobs.kernels.transport.ricci import Transports, edge_transports, transport_problems
 from embedgeom.jobs.kernels.types import Floats
 from embedgeom.jobs.spaces import Space, once_a_space
 from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, single_shard, step
@@ -16,6 +16,10 @@ from embedgeom.schemas.tables import measure, number
 # Blocks differ in work, so each slot gets a few. Every block reads the whole graph, so no more.
 _BLOCKS_A_SLOT = 3
 _FEWEST_EDGES = 2000
+
+# Work is counted in cells of transport problems. A block gets no more than the larger of these.
+_CELLS_A_BLOCK = 2**27
+_CELLS_AN_EDGE = 200
 
 EDGE_FLOPS = 1e6
 """The time to solve one edge of real length, as `Step.costing` counts it."""
@@ -50,10 +54,12 @@ def of(space: Space) -> Step:
 def solve_blocks(
     layout: Layout, edges: Edges, alpha: float, exact: bool
 ) -> Rounds[list[tuple[Array, Array]]]:
-    """One round of shards, each giving its edges' numbers and their (cost, curvature) rows."""
+    """Shards that each give their edges' numbers and their (cost, curvature) rows."""
+    cells = yield from single_shard(_count_cells, edges, exact)
     wanted = min(_BLOCKS_A_SLOT * layout.slots, len(edges) // _FEWEST_EDGES + 1)
+    wanted = max(wanted, cells // max(_CELLS_A_BLOCK, _CELLS_AN_EDGE * len(edges)))
     count = len(layout.blocks(edges.n_nodes, -(-edges.n_nodes // wanted)))
-    return (yield [Shard(_solve_block, edges, alpha, exact, i, count) for i in range(count)])
+    return (yield [Shard(_solve_edges, edges, alpha, exact, i, count) for i in range(count)])
 
 
 def in_edge_order(context: Context, blocks: list[tuple[Array, Array]]) -> tuple[Floats, Floats]:
@@ -64,14 +70,18 @@ def in_edge_order(context: Context, blocks: list[tuple[Array, Array]]) -> tuple[
     return values[0], values[1]
 
 
-def _solve_block(
+def _count_cells(context: Context, edges: Edges, exact: bool) -> int:
+    return int(transport_problems(edges.read_arcs(context), exact).work[-1])
+
+
+def _solve_edges(
     context: Context, edges: Edges, alpha: float, exact: bool, block: int, n_blocks: int
 ) -> tuple[Array, Array]:
-    arcs = edges.read_arcs(context)
+    problems = transport_problems(edges.read_arcs(context), exact)
     # A worker with a card runs few shards at once, so each splits itself among the spare cores.
     n_parts = _BLOCKS_A_SLOT * context.threads if context.device == "gpu" else 1
     parts = context.map(
-        lambda part: edge_transports(arcs, alpha, exact, part, n_blocks * n_parts),
+        lambda part: edge_transports(problems, alpha, part, n_blocks * n_parts),
         range(block * n_parts, (block + 1) * n_parts),
     )
     solved = Transports(*map(np.concatenate, zip(*parts, strict=True)))

@@ -9,7 +9,7 @@ from scipy.spatial import cKDTree
 
 import embedgeom
 from embedgeom.jobs.kernels.graphs.graph import Graph, adjacency
-from embedgeom.jobs.kernels.transport.ricci import edge_transports
+from embedgeom.jobs.kernels.transport.ricci import edge_transports, transport_problems
 
 
 def from_networkx(network):
@@ -72,8 +72,8 @@ def pot_curvature(graph, alpha=0.5, paths=None, only=slice(None), cancel=False):
 
 def curvature(graph, alpha=0.5, exact=True, n_blocks=1):
     """The kernels' answer, in the order of the graph's edges."""
-    arcs = adjacency(graph)
-    parts = [edge_transports(arcs, alpha, exact, block, n_blocks) for block in range(n_blocks)]
+    problems = transport_problems(adjacency(graph), exact)
+    parts = [edge_transports(problems, alpha, block, n_blocks) for block in range(n_blocks)]
     edges = np.concatenate([part.edge for part in parts])
     assert sorted(edges) == list(range(len(graph.source)))
     return np.concatenate([part.curvature for part in parts])[np.argsort(edges)]

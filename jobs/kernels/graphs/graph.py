@@ -6,7 +6,7 @@ import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel
 from embedgeom.jobs.kernels.simd.instructions import inlined
-from embedgeom.jobs.kernels.types import Floats, Ints
+from embedgeom.jobs.kernels.types import Floats, Ints, Mask
 
 # Smaller graphs stay in the processor's cache however their nodes are numbered.
 _CACHED_NODES = 20_000
@@ -54,6 +54,14 @@ class Adjacency(NamedTuple):
         for view in views:
             view.flags.writeable = False
         return Adjacency(*views)
+
+    def among(self, is_kept: Mask) -> "Adjacency":
+        """Only the arcs between these nodes. Nodes and edges keep their numbers."""
+        if is_kept.all():
+            return self
+        kept = np.flatnonzero(np.repeat(is_kept, np.diff(self.start)) & is_kept[self.neighbor])
+        start = np.searchsorted(kept, self.start)
+        return Adjacency(start, self.neighbor[kept], self.length[kept], self.edge[kept]).read_only()
 
     def shortest_first(self) -> "Adjacency":
         """With each node's arcs in order of length, so that a bounded search can stop early."""

@@ -58,34 +58,28 @@ def length_to(arcs: Adjacency, center: int, place: int) -> float:
 
 
 @inlined
-def list_targets(arcs: Adjacency, targets: Targets, owned: Ints) -> int:
-    """List the targets of an owner's `owned` arcs, and return their number."""
-    count = 0
-    for arc in owned:
-        other = arcs.neighbor[arc]
-        for place in range(degree(arcs, other) + 1):
-            node = node_at(arcs, other, place)
-            length = arcs.length[arc] + length_to(arcs, other, place)
-            slot = targets.slot[node]
-            if slot < count and targets.node[slot] == node:
-                targets.through_owner[slot] = min(targets.through_owner[slot], length)
-            else:
-                targets.slot[node], targets.node[count] = count, node
-                targets.through_owner[count] = length
-                count += 1
-    return count
+def add_target(targets: Targets, count: int, node: int, through_owner: float) -> int:
+    """List a node unless it is among the first `count`. Returns the new count."""
+    slot = targets.slot[node]
+    if slot < count and targets.node[slot] == node:
+        targets.through_owner[slot] = min(targets.through_owner[slot], through_owner)
+        return count
+    targets.slot[node], targets.node[count] = count, node
+    targets.through_owner[count] = through_owner
+    return count + 1
 
 
 @inlined
 def exact_distances(
-    arcs: Adjacency, search: Search, targets: Targets, owner: int, n_targets: int
+    arcs: Adjacency, side: Adjacency, search: Search, targets: Targets, owner: int, n_targets: int
 ) -> None:
+    """The shortest paths that lead through the owner, or follow only `side` arcs."""
     farthest = total = 0.0
     for length in targets.through_owner[:n_targets]:
         farthest, total = max(farthest, length), total + length
     # Any middle is right. This one leaves about two hops before it and one after.
     middle = total / n_targets / 2
-    n_approach = _search_back(arcs, search, targets, n_targets, middle)
+    n_approach = _search_back(side, search, targets, n_targets, middle)
 
     n_places = degree(arcs, owner) + 1
     width = padded(n_places)
@@ -96,14 +90,14 @@ def exact_distances(
             n_queued = start_lane(search, n_queued, place - first, source, -head_start)
             # Until the labels are final, the table's first row holds the head starts.
             targets.distance[place] = head_start
-        n_touched = spread(arcs, search, n_queued, 0, middle, None)
+        n_touched = spread(side, search, n_queued, 0, middle, None)
 
         n_queued = 0
         for index in range(n_approach - 1, -1, -1):
             node = targets.approach[index]
-            arrival = _best_arrival(arcs, search, node, 2 * (targets.bound[node] - middle))
+            arrival = _best_arrival(side, search, node, 2 * (targets.bound[node] - middle))
             n_queued = offer(search, n_queued, node, arrival, targets.bound)
-        n_touched = spread(arcs, search, n_queued, n_touched, farthest, targets.bound)
+        n_touched = spread(side, search, n_queued, n_touched, farthest, targets.bound)
 
         head_starts = read(targets.distance, first)
         for slot in range(n_targets):
@@ -117,26 +111,27 @@ def exact_distances(
 
 @inlined
 def three_hop_distances(
-    arcs: Adjacency, search: Search, targets: Targets, owner: int, n_targets: int
+    arcs: Adjacency, side: Adjacency, search: Search, targets: Targets, owner: int, n_targets: int
 ) -> None:
-    """Like `exact_distances`, but over paths of at most three hops: two out, and one back."""
+    """The shortest paths of at most three `side` arcs: two out, and one back."""
     n_places = degree(arcs, owner) + 1
     width = padded(n_places)
     for first in range(0, n_places, LANES):
         n_touched = 0
         for lane in range(min(LANES, n_places - first)):
             source = node_at(arcs, owner, first + lane)
-            for place in range(degree(arcs, source) + 1):
-                step, so_far = node_at(arcs, source, place), length_to(arcs, source, place)
-                for arc in arcs_of(arcs, step):
-                    end = arcs.neighbor[arc]
+            for place in range(degree(side, source) + 1):
+                step, so_far = node_at(side, source, place), length_to(side, source, place)
+                for arc in arcs_of(side, step):
+                    end = side.neighbor[arc]
                     at = end * LANES + lane
-                    search.labels[at] = min(search.labels[at], so_far + arcs.length[arc])
+                    search.labels[at] = min(search.labels[at], so_far + side.length[arc])
                     n_touched = touch(search, n_touched, end)
             search.labels[source * LANES + lane] = 0.0
+            n_touched = touch(search, n_touched, source)
         for slot in range(n_targets):
             node = targets.node[slot]
-            arrival = _best_arrival(arcs, search, node, np.inf)
+            arrival = _best_arrival(side, search, node, np.inf)
             best = minimum(arrival, read(search.labels, node * LANES))
             write(targets.distance, slot * width + first, best)
         clear(search, n_touched)

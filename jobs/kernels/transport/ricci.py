@@ -4,17 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embedgeom.jobs.kernels.graphs.graph import Adjacency, has_equal_lengths
+from embedgeom.jobs.kernels.compiled import kernel
+from embedgeom.jobs.kernels.graphs.graph import Adjacency, arcs_of, has_equal_lengths
+from embedgeom.jobs.kernels.graphs.hubs import Hubs, choose_hubs, tabulate_hubs
 from embedgeom.jobs.kernels.graphs.paths import empty_search
+from embedgeom.jobs.kernels.graphs.twins import fold_twins
 from embedgeom.jobs.kernels.simd.lanes import LANES
+from embedgeom.jobs.kernels.transport.crowds import count_targets, empty_remainders
 from embedgeom.jobs.kernels.transport.exact import empty_market
 from embedgeom.jobs.kernels.transport.ground_costs import empty_targets
 from embedgeom.jobs.kernels.transport.max_flow import empty_network
-from embedgeom.jobs.kernels.transport.neighborhoods import empty_imbalance, owned_arcs
+from embedgeom.jobs.kernels.transport.neighborhoods import claims, empty_imbalance
 from embedgeom.jobs.kernels.transport.ricci_hops import empty_reach, transport_by_hops
 from embedgeom.jobs.kernels.transport.ricci_lengths import LengthsRoom, transport_by_lengths
 from embedgeom.jobs.kernels.transport.shipments import empty_plan
-from embedgeom.jobs.kernels.types import Floats, Ints
+from embedgeom.jobs.kernels.types import Floats, Ints, Mask
+
+# A guess at how many of a hub's neighbours one edge lists apart from their crowds.
+_LISTED_AT_A_HUB = 256
 
 
 class Transports(NamedTuple):
@@ -31,46 +38,154 @@ class Transports(NamedTuple):
         return 1 - self.cost / self.distance
 
 
+class Problems(NamedTuple):
+    """A graph, ready for any block of its edges to be solved."""
+
+    arcs: Adjacency
+    """With twins folded."""
+    n_neighbors: Ints
+    stand_in: Ints
+    hubs: Hubs
+    exact: bool
+    has_equal_lengths: bool
+    is_owned: Mask
+    """For each arc, whether its edge is solved, and by the node that the arc leaves."""
+    work: Ints
+    """About how many cells the transport problems have, of the nodes up to each one."""
+
+
+class _Owned(NamedTuple):
+    """`owners[i]` solves the edges of `arcs[bounds[i]:bounds[i + 1]]`."""
+
+    owners: Ints
+    bounds: Ints
+    arcs: Ints
+
+    def only(self, is_kept: Mask) -> "_Owned":
+        counts = np.diff(self.bounds)
+        bounds = np.concatenate([[0], np.cumsum(counts[is_kept])])
+        return _Owned(self.owners[is_kept], bounds, self.arcs[np.repeat(is_kept, counts)])
+
+
+def transport_problems(whole: Adjacency, exact: bool = True) -> Problems:
+    """Unless `exact`, distances are those of the shortest paths of at most three hops."""
+    is_equal = has_equal_lengths(whole.length)
+    exact = exact or is_equal
+    arcs, weight, stand_in = fold_twins(whole.read_only())
+    busiest = choose_hubs(arcs)
+    if not is_equal and (exact or len(busiest)):
+        arcs = arcs.shortest_first().read_only()
+    hubs = tabulate_hubs(arcs, busiest, weight, exact)
+    size = np.diff(arcs.start) + 1
+    far_size = size.copy()
+    for hub in np.flatnonzero(hubs.number >= 0):
+        n_crowds = np.count_nonzero(hubs.joined[len(size) :] >> hubs.number[hub] & 1)
+        far_size[hub] = n_crowds + _LISTED_AT_A_HUB
+    is_owned, far_cells = np.empty(len(arcs.edge), np.bool_), np.zeros_like(size)
+    _own_edges(arcs, stand_in, claims(arcs, hubs), far_size, is_owned, far_cells)
+    work = np.cumsum(size * far_cells)
+    return Problems(arcs, np.diff(whole.start), stand_in, hubs, exact, is_equal, is_owned, work)
+
+
+@kernel
+def _own_edges(
+    arcs: Adjacency, stand_in: Ints, claim: Ints, far_size: Ints, is_owned: Mask, far_cells: Ints
+) -> None:
+    for node in range(len(claim)):
+        for arc in arcs_of(arcs, node):
+            other, edge = arcs.neighbor[arc], arcs.edge[arc]
+            is_owned[arc] = (claim[node] > claim[other]) & (stand_in[edge] == edge)
+            far_cells[node] += is_owned[arc] * far_size[other]
+
+
 def edge_transports(
-    arcs: Adjacency, alpha: float, exact: bool = True, block: int = 0, n_blocks: int = 1
+    problems: Problems, alpha: float, block: int = 0, n_blocks: int = 1
 ) -> Transports:
-    """Solve one of `n_blocks` blocks of edges. A node keeps `alpha` (under 1) of its mass.
+    """Solve one of `n_blocks` blocks of about equal work. A node keeps `alpha` (under 1)."""
+    arcs, hubs, work = problems.arcs, problems.hubs, problems.work
+    shares = [int(work[-1]) * end // n_blocks for end in (block, block + 1)]
+    first, last = np.searchsorted(work, shares, "right")
+    mine = arcs.start[first] + np.flatnonzero(problems.is_owned[slice(*arcs.start[[first, last]])])
+    bounds = np.searchsorted(mine, arcs.start[first : last + 1])
+    owned = _Owned(np.arange(first, last), bounds, mine).only(np.diff(bounds) > 0)
 
-    Unless `exact`, distances are those of the shortest paths of at most three hops.
-    """
-    by_hops = has_equal_lengths(arcs.length)
-    arcs = (arcs.shortest_first() if exact and not by_hops else arcs).read_only()
-    first, last = _owners_of_block(arcs, block, n_blocks)
-    tail, is_owned = owned_arcs(arcs, first, last)
-    tail, owned = tail[is_owned], arcs.start[first] + np.flatnonzero(is_owned)
-    cost, distance = np.empty(len(owned)), arcs.length[owned]
-    if len(owned) == 0:
-        return Transports(arcs.edge[owned], cost, distance)
-    bounds = np.flatnonzero(np.diff(tail, prepend=-1, append=-1))
-    owners, others = tail[bounds[:-1]], arcs.neighbor[owned]
+    n_targets = _count_targets(problems, owned)
+    by_hops = np.full(len(n_targets), problems.has_equal_lengths)
+    if problems.has_equal_lengths and len(hubs.radius):
+        # Counting hops is the quicker way, but it walks every hub beside the owner.
+        degrees = np.diff(arcs.start)
+        walked = np.zeros(len(n_targets), np.int64)
+        for hub in np.flatnonzero(hubs.number >= 0):
+            walked += degrees[hub] * (hubs.joined[owned.owners] >> hubs.number[hub] & 1)
+        by_hops = walked < n_targets * degrees[owned.owners]
 
-    # All working memory is set aside here, for the largest problem in the block.
-    n_nodes, size = len(arcs.start) - 1, np.diff(arcs.start) + 1
-    n_near, n_far = size[tail], size[others]
-    side, cells = int(max(n_near.max(), n_far.max())), int((n_near * n_far).max())
-    imbalance, plan = empty_imbalance(n_nodes, side), empty_plan(side, cells)
-
-    if by_hops:
-        reach, network = empty_reach(n_nodes, int(n_near.max())), empty_network(side, cells)
-        hops_room = imbalance, reach, plan, network
-        transport_by_hops(arcs, owners, bounds, others, float(alpha), hops_room, cost)
-        cost *= distance
-    else:
-        n_targets = np.minimum(np.add.reduceat(n_far, bounds[:-1]), n_nodes)
-        targets = empty_targets(n_nodes, int((n_targets * (size[owners] + LANES)).max()))
-        search, market = empty_search(n_nodes), empty_market(side, cells)
-        room = LengthsRoom(imbalance, search, targets, plan, market, np.empty(side, np.uint32))
-        transport_by_lengths(arcs, owners, bounds, owned, float(alpha), exact, room, cost, distance)
-    return Transports(arcs.edge[owned], cost, distance)
+    cost, distance = np.full((2, len(problems.stand_in)), np.nan)
+    if by_hops.any():
+        edge, *solved = _by_hops(problems, owned.only(by_hops), float(alpha))
+        cost[edge], distance[edge] = solved
+    if not by_hops.all():
+        edge, *solved = _by_lengths(
+            problems, owned.only(~by_hops), n_targets[~by_hops], float(alpha)
+        )
+        cost[edge], distance[edge] = solved
+    edge = np.flatnonzero(~np.isnan(distance)[problems.stand_in])
+    return Transports(edge, cost[problems.stand_in[edge]], distance[problems.stand_in[edge]])
 
 
-def _owners_of_block(arcs: Adjacency, block: int, n_blocks: int) -> Ints:
-    """The ends of a range of nodes. An owner's work grows about as its degree squared."""
-    work = np.cumsum(np.diff(arcs.start) ** 2)
-    ends: Ints = np.searchsorted(work, work[-1] * np.array([block, block + 1]) // n_blocks, "right")
-    return ends
+def _count_targets(problems: Problems, owned: _Owned) -> Ints:
+    """For each owner, its number of targets or more."""
+    arcs, hubs = problems.arcs, problems.hubs
+    if not len(hubs.radius):
+        n_far = np.diff(arcs.start)[arcs.neighbor[owned.arcs]] + 1
+        return np.minimum(np.add.reduceat(n_far, owned.bounds[:-1]), len(hubs.number))
+    counts = np.empty(len(owned.owners), np.int64)
+    room = (
+        empty_search(len(hubs.number)),
+        empty_targets(len(hubs.joined), 0),
+        empty_remainders(hubs),
+    )
+    count_targets(arcs, hubs, *owned, problems.exact, room, counts)
+    return counts
+
+
+def _largest_problem(arcs: Adjacency, owned: _Owned, most_far: Ints) -> tuple[int, int]:
+    """The most rows or columns, and the most cells, for which working memory is set aside."""
+    size = np.diff(arcs.start) + 1
+    n_near = size[owned.owners]
+    n_far = np.maximum.reduceat(size[arcs.neighbor[owned.arcs]], owned.bounds[:-1])
+    n_far = np.minimum(n_far, most_far)
+    return int(max(n_near.max(), n_far.max())), int((n_near * n_far).max())
+
+
+def _by_hops(problems: Problems, owned: _Owned, alpha: float) -> Transports:
+    arcs, n_nodes = problems.arcs, len(problems.work)
+    side, cells = _largest_problem(arcs, owned, np.array(n_nodes))
+    room = (
+        empty_imbalance(problems.hubs.weight, problems.n_neighbors, n_nodes, side),
+        empty_reach(n_nodes, int(np.diff(arcs.start)[owned.owners].max()) + 1),
+        empty_plan(side, cells),
+        empty_network(side, cells),
+    )
+    hops, length = np.empty(len(owned.arcs)), arcs.length[owned.arcs]
+    transport_by_hops(
+        arcs, owned.owners, owned.bounds, arcs.neighbor[owned.arcs], alpha, room, hops
+    )
+    return Transports(arcs.edge[owned.arcs], hops * length, length)
+
+
+def _by_lengths(problems: Problems, owned: _Owned, n_targets: Ints, alpha: float) -> Transports:
+    arcs, hubs = problems.arcs, problems.hubs
+    side, cells = _largest_problem(arcs, owned, n_targets)
+    n_distances = int((n_targets * (np.diff(arcs.start)[owned.owners] + LANES)).max())
+    room = LengthsRoom(
+        empty_imbalance(hubs.weight, problems.n_neighbors, len(hubs.joined), side),
+        empty_search(len(hubs.number)),
+        empty_targets(len(hubs.joined), n_distances),
+        empty_plan(side, cells),
+        empty_market(side, cells),
+        np.empty(side, np.uint32),
+        empty_remainders(hubs),
+    )
+    cost, distance = np.empty((2, len(owned.arcs)))
+    transport_by_lengths(arcs, hubs, *owned, alpha, problems.exact, room, cost, distance)
+    return Transports(arcs.edge[owned.arcs], cost, distance)

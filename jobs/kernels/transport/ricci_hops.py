@@ -52,7 +52,8 @@ def transport_by_hops(
         words = words_for(degree(arcs, owner) + 1)
         _mark_one_hop(arcs, imbalance, reach, owner, words, True)
         for edge in range(bounds[index], bounds[index + 1]):
-            n_rows, moving, mass = cancel_shared_mass(arcs, imbalance, owner, others[edge], alpha)
+            n_rows, mass = cancel_shared_mass(arcs, imbalance, owner, others[edge], alpha)
+            moving = imbalance.far_mass[:n_rows].sum()
             row_words = words_for(n_rows)
             # Most sets fit one word, and with that as a constant the loops over words vanish.
             if row_words == words == 1:

@@ -6,13 +6,20 @@ import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel
 from embedgeom.jobs.kernels.graphs.graph import Adjacency, degree
+from embedgeom.jobs.kernels.graphs.hubs import Hubs
 from embedgeom.jobs.kernels.graphs.paths import Search
 from embedgeom.jobs.kernels.simd.instructions import inlined
+from embedgeom.jobs.kernels.transport.crowds import (
+    Remainders,
+    cancel_mass_around_hub,
+    list_crowds,
+    list_targets,
+    shorten_through_hubs,
+)
 from embedgeom.jobs.kernels.transport.exact import Market, least_cost, padded
 from embedgeom.jobs.kernels.transport.ground_costs import (
     Targets,
     exact_distances,
-    list_targets,
     three_hop_distances,
 )
 from embedgeom.jobs.kernels.transport.neighborhoods import (
@@ -31,11 +38,13 @@ class LengthsRoom(NamedTuple):
     plan: Plan
     market: Market
     near_place: Ints
+    remainders: Remainders
 
 
 @kernel
 def transport_by_lengths(
     arcs: Adjacency,
+    hubs: Hubs,
     owners: Ints,
     bounds: Ints,
     owned: Ints,
@@ -46,18 +55,28 @@ def transport_by_lengths(
     distance: Floats,
 ) -> None:
     """Write each edge's cost and distance. `owners[i]` has `owned[bounds[i]:bounds[i + 1]]`."""
-    imbalance, search, targets = room.imbalance, room.search, room.targets
+    imbalance, search, targets, _, _, _, left = room
     for index, owner in enumerate(owners):
-        n_targets = list_targets(arcs, targets, owned[bounds[index] : bounds[index + 1]])
+        own = owned[bounds[index] : bounds[index + 1]]
+        n_targets = list_targets(arcs, hubs, search, targets, owner, own, exact)
         if exact:
-            exact_distances(arcs, search, targets, owner, n_targets)
+            exact_distances(arcs, hubs.side, search, targets, owner, n_targets)
         else:
-            three_hop_distances(arcs, search, targets, owner, n_targets)
+            three_hop_distances(arcs, hubs.side, search, targets, owner, n_targets)
+        if len(hubs.radius):
+            n_targets = list_crowds(arcs, hubs, targets, left, own, n_targets)
+            shorten_through_hubs(arcs, hubs, targets, left, owner, n_targets)
         n_places = degree(arcs, owner) + 1
         mark_places(arcs, imbalance, owner, True)
         for edge in range(bounds[index], bounds[index + 1]):
             other = arcs.neighbor[owned[edge]]
-            n_far, _, mass = cancel_shared_mass(arcs, imbalance, owner, other, alpha)
+            if hubs.number[other] < 0:
+                n_far, mass = cancel_shared_mass(arcs, imbalance, owner, other, alpha)
+            else:
+                listed = targets.node[:n_targets]
+                n_far, mass = cancel_mass_around_hub(
+                    arcs, hubs, imbalance, left, listed, owner, other, alpha
+                )
             cost[edge] = _transport(room, n_places, n_far) / mass
             distance[edge] = targets.distance[targets.slot[other] * padded(n_places) + n_places - 1]
         mark_places(arcs, imbalance, owner, False)
@@ -66,8 +85,8 @@ def transport_by_lengths(
 @inlined
 def _transport(room: LengthsRoom, n_places: int, n_far: int) -> float:
     """Copy out the costs between the nodes with a surplus, the longer side as rows, and solve."""
-    imbalance, _, targets, plan, market, near_place = room
-    _, near_mass, far_node, far_mass = imbalance
+    imbalance, _, targets, plan, market, near_place, _ = room
+    _, near_mass, far_node, far_mass, _, _ = imbalance
     n_near = 0
     for place in range(n_places):
         near_place[n_near], near_mass[n_near] = place, near_mass[place]

@@ -1,12 +1,23 @@
+from itertools import combinations
+from unittest import mock
+
 import networkx as nx
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from embedgeom.jobs.kernels.graphs.graph import Graph, renumbered_for_locality
-from embedgeom.jobs.kernels.transport import neighborhoods
-from support.graphs import curvature, from_networkx, knn_graph, pot_curvature, three_hop_paths
+from embedgeom.jobs.kernels.graphs import twins
+from embedgeom.jobs.kernels.graphs.graph import Graph, adjacency, renumbered_for_locality
+from embedgeom.jobs.kernels.transport import neighborhoods, ricci
+from support.graphs import (
+    curvature,
+    dense,
+    from_networkx,
+    knn_graph,
+    pot_curvature,
+    three_hop_paths,
+)
 
 LENGTHS = {
     "unit": lambda rng, n: np.ones(n),
@@ -102,3 +113,61 @@ def test_renumbering_a_large_graph_changes_nothing():
 def test_a_graph_without_edges_has_no_curvatures():
     none = np.empty(0, int)
     assert curvature(Graph(3, none, none, np.empty(0))).shape == (0,)
+
+
+def with_twins(graph, rng):
+    """Some nodes become sets of twins, joined to each other or not. All are then renumbered."""
+    n = graph.n_nodes
+    origin = rng.permutation(np.repeat(np.arange(n), rng.choice([1, 1, 2, 3, 4, 7], n)))
+    lengths = dense(graph, graph.length)
+    np.fill_diagonal(lengths, rng.choice(graph.length, n) * rng.integers(0, 2, n))
+    lengths = np.triu(lengths[np.ix_(origin, origin)], 1)
+    return Graph(len(origin), *np.nonzero(lengths), lengths[lengths > 0])
+
+
+def assert_matches_pot(graph, alpha, exact, n_blocks):
+    paths = None if exact else three_hop_paths(graph)
+    expected = pot_curvature(graph, alpha, paths, cancel=not exact)
+    assert_close(curvature(graph, alpha, exact, n_blocks), expected)
+
+
+@each_kind_of_length
+@given(n=st.integers(3, 9), alpha=alphas, exact=st.booleans(), seed=seeds)
+def test_graphs_with_twins_match_pot(lengths, n, alpha, exact, seed):
+    graph = with_lengths(nx.gnm_random_graph(n, n + 1, seed), lengths, seed)
+    assert_matches_pot(with_twins(graph, np.random.default_rng(seed)), alpha, exact, 1 + seed % 3)
+
+
+@given(n=st.integers(3, 9), seed=seeds)
+def test_twins_are_the_nodes_that_can_swap_places(n, seed):
+    graph = with_lengths(nx.gnm_random_graph(n, n, seed), "tied", seed)
+    graph = with_twins(graph, np.random.default_rng(seed))
+    lengths, first = dense(graph, graph.length), twins.first_twins(adjacency(graph).read_only())
+    for a, b in combinations(range(graph.n_nodes), 2):
+        assert (first[a] == first[b]) == (not np.delete(lengths[a] - lengths[b], [a, b]).any())
+
+
+def test_equal_hashes_alone_make_no_twins():
+    graph = with_lengths(nx.karate_club_graph(), "unit")
+    with mock.patch.object(twins, "_hash_neighborhoods"):
+        assert_close(curvature(graph), pot_curvature(graph))
+
+
+@each_kind_of_length
+@given(n=st.integers(4, 50), alpha=alphas, exact=st.booleans(), seed=seeds)
+def test_any_choice_of_hubs_matches_pot(lengths, n, alpha, exact, seed):
+    rng = np.random.default_rng(seed)
+    network = nx.gnm_random_graph(n, rng.integers(1, n), seed)
+    chosen = np.arange(rng.integers(1, 4))
+    for hub in chosen.tolist():
+        others = rng.choice(np.delete(np.arange(n), hub), rng.integers(1, n), replace=False)
+        network.add_edges_from((hub, node) for node in others.tolist())
+    graph = with_lengths(network, lengths, seed)
+    if n < 12:
+        graph = with_twins(graph, rng)
+
+    def busiest(arcs):
+        return np.argsort(-np.diff(arcs.start))[: len(chosen)]
+
+    with mock.patch.object(ricci, "choose_hubs", busiest):
+        assert_matches_pot(graph, alpha, exact, 1 + seed % 3)
