@@ -22,8 +22,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-import embedgeom.ingest.arrow_files  # noqa: F401  Loaded here to keep it out of the times.
-from embedgeom.ingest.stored import import_space
+import embedgeom.ingest.formats.arrow  # noqa: F401  Loaded here to keep it out of the times.
+from embedgeom.ingest.importing import import_space
 from embedgeom.schemas.space import SpaceSpec
 
 BLOCK_ROWS = 4096

@@ -14,9 +14,15 @@ from embedgeom.jobs.config import Config
 from embedgeom.jobs.steps import Context, NotApplicable, Step
 from embedgeom.schemas.records import Array, Record
 
-Kind = Literal["vectors", "distance", "graph"]
+Kind = Literal["vectors", "distance", "dissimilarity", "graph"]
+"""Dissimilarities are stored as distances, but only their order and correlations mean anything."""
 
-_DESCRIPTIONS = {"vectors": "vectors", "distance": "a distance matrix", "graph": "a graph"}
+_DESCRIPTIONS = {
+    "vectors": "vectors",
+    "distance": "a distance matrix",
+    "dissimilarity": "a matrix with negative values",
+    "graph": "a graph",
+}
 
 
 class Prepared(Record):
@@ -97,7 +103,7 @@ class Space:
     def require(self, *kinds: Kind, rows: int = 1) -> None:
         """Raise `NotApplicable` unless the space is of one of these kinds and has enough rows."""
         if self.kind not in kinds:
-            wanted = " or ".join(_DESCRIPTIONS[kind] for kind in kinds)
+            wanted = " or ".join(_DESCRIPTIONS[kind] for kind in kinds if kind != "dissimilarity")
             raise NotApplicable(
                 "wrong_kind", f"Needs {wanted}, and {self.name!r} is {_DESCRIPTIONS[self.kind]}."
             )

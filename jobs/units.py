@@ -53,7 +53,7 @@ def are_dense(rows: NDArray[Any]) -> bool:
 
 def centroids(space: Space) -> Space:
     """One row a label: the normalised mean of its vectors, or its items' mean distances."""
-    space.require("vectors", "distance")
+    space.require("vectors", "distance", "dissimilarity")
     if space.labels is None or not len(space.labels.names):
         raise NotApplicable("no_labels", f"Needs labels, and {space.name!r} has none.")
     names, codes = space.labels.names, space.labels.codes

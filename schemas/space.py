@@ -6,6 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 Kind = Literal["vectors", "distance", "similarity", "triplets", "graph"]
 Normalize = Literal["l2", "zscore", "none"]
+EdgeValues = Literal["length", "strength", "ignore"]
 Tag = str | bool | int | float
 
 
@@ -21,6 +22,10 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _as_texts(values: Any) -> Any:
+    return values if values is None else [str(value) for value in _as_list(values)]
+
+
 class SpaceSpec(Model):
     """One representation of a dataset's items."""
 
@@ -34,8 +39,16 @@ class SpaceSpec(Model):
     """What the source holds. The default is `vectors`."""
     items: Annotated[tuple[Any, ...], BeforeValidator(_as_list)] = ()
     """CSV files (or DataFrames) with columns `item` and/or `label`; other columns are features."""
+    id: str | None = None
+    """The column that holds the ids, where several could."""
     label: str | None = None
     """The column that holds the labels. The default is `label`, if there is one."""
+    unlabelled: Annotated[tuple[str, ...] | None, BeforeValidator(_as_texts)] = None
+    """The label values that mean no label. `[]` makes every value a class."""
+    values: EdgeValues | None = None
+    """What the values on a graph's edges are. A `strength` is the inverse of a length."""
+    dtype: Literal["float16", "bfloat16", "float32", "float64", "int8", "uint8"] | None = None
+    """The type of the numbers in a column that holds each vector as bytes."""
     tags: dict[str, Tag] = Field(default_factory=dict)
     """Extra columns for this space's row in `spaces`."""
     modality: str | None = None

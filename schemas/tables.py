@@ -83,6 +83,7 @@ SPACES = Table(
         "n_items": count("Items measured."),
         "n_dropped": count('Invalid rows left out under `on_invalid = "drop"`.'),
         "n_labels": count("Distinct labels."),
+        "n_unlabelled": count("Items with no label, in a space that has labels."),
         "width": count("Columns of a space of vectors."),
     },
 )

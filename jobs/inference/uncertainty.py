@@ -60,7 +60,7 @@ def _measures(settings: UncertaintySettings) -> list[str]:
 def of(pair: Pair) -> Step:
     settings, seed = pair.config[UncertaintySettings], pair.config.seed
     names = _measures(settings)
-    pair.require("vectors", "distance", "graph", units=20)
+    pair.require("vectors", "distance", "dissimilarity", "graph", units=20)
     sample = pair
     if pair.n > settings.max_units:
         rows = np.random.default_rng(seed).choice(pair.n, settings.max_units, replace=False)
@@ -75,7 +75,7 @@ def of(pair: Pair) -> Step:
             whole = measure(pair)
         except NotApplicable:
             continue  # Its own job leaves the note.
-        if name == "rsa_direct" and "graph" in (pair.a.kind, pair.b.kind):
+        if name.startswith("rsa_") and name not in rsa.measures(pair):
             continue
         has_interval, is_cheap = name in settings.intervals, name in _FROM_TABLES
         half_samples = settings.half_samples * (has_interval and is_cheap)

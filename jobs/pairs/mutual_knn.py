@@ -1,12 +1,14 @@
 """The share of a unit's nearest neighbours that two spaces agree on."""
 
+from dataclasses import replace
+
 import numpy as np
 from pydantic import Field
 
 from embedgeom.jobs import search
 from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
 from embedgeom.jobs.search import Neighbors
-from embedgeom.jobs.spaces import Pair
+from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, step
 from embedgeom.schemas.tables import measure
 
@@ -17,9 +19,14 @@ class MutualKnnSettings(Settings):
 
 
 def of(pair: Pair) -> Step:
-    pair.require("vectors", "distance", units=3)
+    pair.require("vectors", "distance", "dissimilarity", units=3)
     k = check_k(pair.a, pair.config[MutualKnnSettings])
-    return _overlap(search.nearest(pair.a, k), search.nearest(pair.b, k), pair.n, k)
+    return _overlap(_nearest(pair.a, k), _nearest(pair.b, k), pair.n, k)
+
+
+def _nearest(space: Space, k: int) -> Step:
+    """Only the order of the neighbours is used, which dissimilarities have too."""
+    return search.nearest(space if space.kind == "vectors" else replace(space, kind="distance"), k)
 
 
 @step("mutual_knn", version=1)

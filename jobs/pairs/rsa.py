@@ -20,6 +20,7 @@ from embedgeom.jobs.spaces import Pair, Prepared, Space
 from embedgeom.jobs.steps import (
     Context,
     Layout,
+    NotApplicable,
     Note,
     Rounds,
     Shard,
@@ -60,7 +61,9 @@ class Scoring(Record):
 
 
 def of(pair: Pair) -> Step:
-    pair.require("vectors", "distance", "graph", units=3)
+    pair.require("vectors", "distance", "dissimilarity", "graph", units=3)
+    if not measures(pair):
+        raise NotApplicable("wrong_kind", "A graph has only paths, and negative values make none.")
     settings, n = pair.config[RsaSettings], pair.n
     if n <= max(settings.exact_units, settings.sources):
         scoring = Scoring(n, n, 0, settings.method)
@@ -70,12 +73,20 @@ def of(pair: Pair) -> Step:
     return _correlate(n, *(side.get(name) for name in _DISTANCES for side in (a, b)))
 
 
+def measures(pair: Pair) -> list[str]:
+    """Those that the pair's kinds allow."""
+    kinds = {pair.whole_a.kind, pair.whole_b.kind}
+    return [
+        n for n in _DISTANCES if ("graph" if n == "rsa_direct" else "dissimilarity") not in kinds
+    ]
+
+
 def tables(space: Space, scoring: Scoring) -> dict[str, Step]:
-    edges = graph.edges(space)
-    found = {
-        "rsa_geodesic": _along_graph(edges, None, scoring),
-        "rsa_curvature": _along_graph(edges, ricci.curvatures(space), scoring),
-    }
+    found = {}
+    if space.kind != "dissimilarity":
+        edges = graph.edges(space)
+        found["rsa_geodesic"] = _along_graph(edges, None, scoring)
+        found["rsa_curvature"] = _along_graph(edges, ricci.curvatures(space), scoring)
     if space.kind != "graph":
         found["rsa_direct"] = _direct(space.rows, scoring)
     cells = scoring.n_sources * kernels.column_count(space.n, scoring.n_sources)
@@ -165,17 +176,22 @@ def _correlate(
     n_units: int,
     direct_a: Array | None,
     direct_b: Array | None,
-    geodesic_a: Array,
-    geodesic_b: Array,
-    curvature_a: Array,
-    curvature_b: Array,
+    geodesic_a: Array | None,
+    geodesic_b: Array | None,
+    curvature_a: Array | None,
+    curvature_b: Array | None,
 ) -> Outcome:
     values: dict[str, float] = {}
     notes = []
     tables = (direct_a, direct_b), (geodesic_a, geodesic_b), (curvature_a, curvature_b)
     for name, (a, b) in zip(_DISTANCES, tables, strict=True):
         if a is None or b is None:
-            notes.append(Note("wrong_kind", f"A graph has only paths, so there is no {name}."))
+            why = (
+                "A graph has only paths"
+                if name == "rsa_direct"
+                else "Negative values make no graph"
+            )
+            notes.append(Note("wrong_kind", f"{why}, so there is no {name}."))
             continue
         r, error = kernels.correlation(context.read(a), context.read(b), n_units)
         values |= {name: r, f"{name}_se": error}

@@ -86,7 +86,7 @@ def agreement(x: Any, y: Any, length: str | None = None, **options: Any) -> Meas
 
 def _by_job(job: str, options: Mapping[str, Any], length: str | None) -> dict[str, Any]:
     """The options, with the settings of earlier jobs moved into those jobs' tables."""
-    routed: dict[str, Any] = {"key": length, **options}
+    routed: dict[str, Any] = {"key": length, "unnamed_values": "length", **options}
     for other in {"graph", "ricci", "flow", "features"} - {job}:
         if names := registry.jobs()[other].settings.model_fields.keys() & routed.keys():
             routed[other] = {**routed.get(other, {}), **{name: routed.pop(name) for name in names}}

@@ -13,12 +13,13 @@ from embedgeom.execution import cluster
 from embedgeom.execution.engine import Engine
 from embedgeom.execution.worker import Failure, ShardContext, Skipped
 from embedgeom.ingest import open_source
+from embedgeom.ingest.source import Source
 from embedgeom.jobs import registry
 from embedgeom.jobs.job import Outcome
 from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import NotApplicable, Step
-from embedgeom.planning.pairing import Matcher
 from embedgeom.planning.prepare import make_space, scan
+from embedgeom.planning.shared_units import Matcher, Side
 from embedgeom.planning.step_graph import Graph
 from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.records import Array
@@ -66,12 +67,13 @@ class Measurement:
 class Session:
     engine: Engine
     spaces: Sequence[Space] = ()
+    sources: Sequence[Source] = ()
     match: str = "auto"
 
     @property
     def pair(self) -> Pair:
         def cut() -> tuple[Space, Space]:
-            match = Matcher(self.match)(*self.spaces)
+            match = Matcher(self.match)(*map(Side, self.spaces, self.sources))
             for note in match.notes:
                 warnings.warn(note.message, MeasureWarning, stacklevel=1)
             return match.a, match.b
@@ -105,17 +107,18 @@ def session(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) ->
     """
     settings = dict(options)
     device, memory = settings.pop("device", "cpu"), settings.pop("memory", None)
+    unnamed = settings.pop("unnamed_values", None)
     hardware = cluster.Hardware(device, memory=memory, in_process=True)
     study = _study(job, sources, settings)
     variant = variants(study)[0]
-    opened = [open_source(spec) for spec in study.space]
+    opened = [open_source(spec, unnamed) for spec in study.space]
     with bare_session(hardware, study.chunk_rows) as bare:
         scans = scan(opened, bare.engine.workers.executor, hashed=False)
         made = [
             make_space(spec, source, found, variant.config)
             for spec, source, found in zip(study.space, opened, scans, strict=True)
         ]
-        yield Session(bare.engine, made, study.match)
+        yield Session(bare.engine, made, opened, study.match)
 
 
 def _study(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) -> Study:

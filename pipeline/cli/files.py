@@ -34,7 +34,7 @@ def import_(
     replace: Annotated[bool, typer.Option("--replace", help="Replace the space.")] = False,
 ) -> None:
     """Copy embeddings into a Zarr space, which reruns need not hash again."""
-    from embedgeom.ingest.stored import import_space
+    from embedgeom.ingest.importing import import_space
     from embedgeom.storage.urls import redacted
     from embedgeom.study.loading import load_study
 
@@ -43,7 +43,7 @@ def import_(
     study = load_study(
         {"source": source}, None, {"items": items or None, "key": key, "label": label}
     )
-    n, width = import_space(study.space[0], to, append=append, replace=replace)
+    n, width = import_space(study.space[0], to, append=append, replace=replace).rows.shape
     typer.echo(f"Copied {n:,} rows of width {width:,} to {redacted(to)}.", err=True)
 
 

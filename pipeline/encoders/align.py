@@ -13,11 +13,13 @@ from embedgeom.encoders.assembly import current_provenance
 from embedgeom.encoders.extras import require
 from embedgeom.encoders.trials import cosine_accuracy, noise_ceiling, split, triplet_numbers
 from embedgeom.ingest import open_source
-from embedgeom.ingest.items import Sheet, describe, id_table, read_sheets, require_ids
+from embedgeom.ingest.contents import Request
+from embedgeom.ingest.identity.items import Sheet, describe, read_sheets
+from embedgeom.ingest.identity.roles import id_table
 from embedgeom.ingest.names import listing
+from embedgeom.ingest.opening import read_triplets
 from embedgeom.ingest.source import Items, Source, row_blocks
 from embedgeom.ingest.stored import write_space
-from embedgeom.ingest.triplets import read_triplets
 from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.storage.urls import redacted
@@ -134,9 +136,9 @@ def align(
 
 
 def _describe(ids: pa.Array, files: list[str], origin: str, label: str | None) -> Items:
-    sheets = read_sheets(files, label)
-    require_ids(sheets, origin)
-    return describe([Sheet.of(id_table(ids), origin, None), *sheets], len(ids), origin, label)
+    request = Request(origin, label=label)
+    own = Sheet.of(id_table(ids), origin, request)
+    return describe(own, read_sheets(files, request), len(ids), request, ordered=False)[0]
 
 
 def _features_of(ids: pa.Array, frozen: Source, origin: str) -> NDArray[np.float64]:

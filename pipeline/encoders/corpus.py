@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from embedgeom.encoders.samples import SUFFIXES, media_of
 from embedgeom.ingest.cells import place
-from embedgeom.ingest.items import Sheet
+from embedgeom.ingest.contents import Request
+from embedgeom.ingest.formats.text import read_text_table
+from embedgeom.ingest.identity.roles import items_of
 from embedgeom.ingest.names import FIRM_ID_NAMES, find, listing
-from embedgeom.ingest.tables import read_text_table
 from embedgeom.schemas.encoding import Media
 from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.storage.files import reading
@@ -147,7 +148,7 @@ def _from_manifest(source: str, origin: str, takes: Sequence[Media], label: str 
 
     if find(table, *FIRM_ID_NAMES) is None:
         table = table.assign(item=ids)
-    about = Sheet.of(table, origin, label).items
+    about = items_of(table, origin, Request(source, label=label))
     assert about.ids is not None
     labels = [None] * len(table) if about.labels is None else about.labels.to_pylist()
     rows = zip(about.ids.to_pylist(), labels, contents, range(len(table)), strict=True)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from embedgeom.encoders.corpus import Corpus, Item
 from embedgeom.ingest.cells import to_text
+from embedgeom.ingest.formats.text import read_text_table
 from embedgeom.ingest.names import listing
-from embedgeom.ingest.tables import read_text_table
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage.urls import redacted

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.ingest.contents import Array
+from embedgeom.ingest.contents import Array, NoRows, Sliceable
+from embedgeom.ingest.limits import check_dense_size
 from embedgeom.ingest.source import ArrayRows
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage.files import reading
@@ -18,18 +19,6 @@ SAVE_AGAIN = (
     "Load it where you trust it, and save it again with "
     "numpy.save(path, numpy.stack(vectors).astype('float32'))."
 )
-
-
-class Sliceable(Protocol):
-    """An array that gives a range of its first axis."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> Any: ...
-
-    def __getitem__(self, rows: slice, /) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -58,6 +47,46 @@ class SlicedRows:
             return to_numpy(self.array[start:stop]).reshape(-1, self.shape[1])
 
 
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """A matrix in compressed rows, which become dense as they are read."""
+
+    data: Sliceable
+    indices: Sliceable
+    starts: NDArray[Any]
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, matrix: Any) -> "Sparse":
+        """From any of SciPy's kinds."""
+        rows = matrix.reshape(matrix.shape[0], -1).tocsr()
+        return cls(rows.data, rows.indices, rows.indptr, rows.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self.data.dtype
+
+    def __getitem__(self, rows: slice) -> NDArray[Any]:
+        check_dense_size(self.shape)
+        return np.asarray(self.compressed(rows).toarray())
+
+    def compressed(self, rows: slice = slice(None)) -> Any:
+        from scipy.sparse import csr_array
+
+        start, stop, _ = rows.indices(self.shape[0])
+        starts = self.starts[start : stop + 1]
+        entries = slice(int(starts[0]), int(starts[-1]))
+        arrays = self.data[entries], self.indices[entries], starts - starts[0]
+        matrix = csr_array(arrays, (stop - start, self.shape[1]))
+        matrix.check_format()  # SciPy itself would write wherever a damaged index points.
+        return matrix
+
+
+def sparse_in(array: Array) -> Sparse | None:
+    inner = getattr(array.rows, "array", None)
+    return inner if isinstance(inner, Sparse) else None
+
+
 def to_numpy(values: Any) -> NDArray[Any]:
     """`values` in one of NumPy's own types, in this machine's byte order."""
     if hasattr(values, "detach"):
@@ -83,16 +112,15 @@ def as_array(array: Sliceable, origin: str) -> Array:
         raise InputError(f"{origin} holds {array.dtype} values, not real numbers. {SAVE_AGAIN}")
     shape = tuple(array.shape)
     if not shape or 0 in shape:
-        raise InputError(f"{origin} has shape {shape}, so it has no rows of numbers to read.")
+        raise NoRows(f"{origin} has shape {shape}, so it has no rows of numbers to read.")
     if sum(size > 1 for size in shape[1:]) > 1:
         raise InputError(
             f"{origin} has shape {shape}, but a space has one row an item. Average over the "
             "extra axis (tokens, frames or subjects), or pick one entry of it, and save that."
         )
     table_shape = shape[0], math.prod(shape[1:])
-    flat = len(shape) == 1
     if isinstance(array, Reopened) and not array.streams:
         array = array[:]
     if isinstance(array, np.ndarray):
-        return Array(ArrayRows(to_numpy(array).reshape(table_shape)), flat=flat)
-    return Array(SlicedRows(array, table_shape, origin), flat=flat)
+        return Array(ArrayRows(to_numpy(array).reshape(table_shape)))
+    return Array(SlicedRows(array, table_shape, origin))

@@ -35,31 +35,63 @@ def is_typed_number(column: pd.Series) -> bool:
     return bool(column.dtype.kind in "biuf")
 
 
+def is_text_typed(column: pd.Series) -> bool:
+    return bool(pd.api.types.is_string_dtype(column.dtype))
+
+
 def numeric_share(column: pd.Series, sample: int | None = _SAMPLE) -> float:
     """The share of the filled cells that are numbers, among the first `sample`."""
-    if is_typed_number(column):
-        return 1.0
-    if not pd.api.types.is_string_dtype(column.dtype):
-        return 0.0
-    cells = _without_missing(to_text(column.iloc[:sample]))
-    return float(pc.mean(pc.match_substring_regex(cells, f"^{_NUMBER}$")).as_py() or 0.0)
+    return float(np.nan_to_num(numeric_shares(column.iloc[:sample].to_frame())[0]))
+
+
+def numeric_shares(table: pd.DataFrame) -> NDArray[np.float64]:
+    """The same for each column, and NaN for text that is empty."""
+    return _shares(table, f"^{_NUMBER}$", "biuf")
+
+
+def are_whole(table: pd.DataFrame) -> NDArray[np.bool_]:
+    """Which columns are typed or written as integers."""
+    return np.asarray(_shares(table, r"^[-+]?\d+$", "biu") == 1)
+
+
+def _shares(table: pd.DataFrame, pattern: str, kinds: str) -> NDArray[np.float64]:
+    """All text is matched in one call, since a call a column would take most of a wide read."""
+    types = table.dtypes.tolist()
+    shares = np.array([kind.kind in kinds for kind in types], np.float64)
+    is_text = {kind: pd.api.types.is_string_dtype(kind) for kind in set(types)}
+    if texts := [at for at, kind in enumerate(types) if is_text[kind]]:
+        stacked = table.iloc[:, texts[0]]
+        if len(texts) > 1:
+            stacked = pd.Series(table.iloc[:, texts].to_numpy(object).ravel("F"), dtype=object)
+        matches = pc.match_substring_regex(_without_missing(to_text(stacked)), pattern)
+        matched, filled = (
+            np.asarray(flags).reshape(len(texts), -1).sum(axis=1)
+            for flags in (matches.fill_null(False), matches.is_valid())
+        )
+        shares[texts] = matched / np.where(filled, filled, np.nan)
+    return shares
 
 
 def to_text(column: pd.Series) -> pa.Array:
     """Strings, null where empty. A whole number reads `7`, even if it was stored as a float."""
     try:
-        cells = pc.cast(pa.array(column, from_pandas=True), pa.string())
+        cells = pa.array(column, from_pandas=True)
+        if pa.types.is_floating(cells.type) and holds_whole_numbers(column):
+            cells = pc.cast(cells, pa.int64())  # As a float, 10000000000 would read 1e+10.
+        cells = pc.cast(cells, pa.string())
     except (pa.ArrowException, OverflowError):
         cells = pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True)
     cells = pc.if_else(pc.equal(cells, ""), None, cells)
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
-def trimmed(column: pd.Series) -> pd.Series:
-    """Text without the spaces around it, and null where nothing is left."""
-    cells = pc.utf8_trim_whitespace(pa.array(column))
-    cells = pc.if_else(pc.equal(cells, ""), None, cells)
-    return pd.Series(pd.arrays.ArrowStringArray(cells), column.index)
+def holds_whole_numbers(column: pd.Series) -> bool:
+    """Whether a column of numbers has only integers, even if written as `7.0`, and gaps."""
+    if isinstance(column.dropna().iloc[0] if column.notna().any() else None, str):
+        whole = r"^[-+]?\d+(\.0*|(\.\d+)?[eE]\+?\d+)?$"
+        return bool(pc.all(pc.match_substring_regex(to_text(column), whole)).as_py())
+    values = column.to_numpy(np.float64, na_value=np.nan)
+    return bool(np.all(np.isnan(values) | ((values == np.floor(values)) & (abs(values) < 2**63))))
 
 
 def to_floats(column: pd.Series, origin: str) -> NDArray[np.float64]:

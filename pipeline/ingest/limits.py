@@ -4,6 +4,10 @@ from embedgeom.schemas.errors import InputError
 
 MAX_MATRIX_ITEMS = 20_000
 MAX_LOADED_BYTES = 2 * 10**9
+MAX_DENSE_VALUES = 4 * 10**9
+
+# An id stands again in every row of `edges` that touches its item.
+MAX_ID_LENGTH = 1000
 
 
 def check_matrix_size(n_items: int, origin: str) -> None:
@@ -20,4 +24,12 @@ def check_loaded_size(n_bytes: int, origin: str) -> None:
         raise InputError(
             f"{origin} holds {n_bytes / 1e9:.1f} GB, and this format, which is read whole, may "
             f"hold {MAX_LOADED_BYTES / 1e9:g} GB. Save it as .npy, Zarr or Parquet, which stream."
+        )
+
+
+def check_dense_size(shape: tuple[int, int]) -> None:
+    if shape[0] * shape[1] > MAX_DENSE_VALUES:
+        raise InputError(
+            f"A sparse matrix of {shape[0]:,} x {shape[1]:,} is measured as dense vectors, which "
+            f"may have {MAX_DENSE_VALUES:,} values. Reduce its width, as with a truncated SVD."
         )

@@ -1,9 +1,13 @@
-"""The names that columns go by, whatever their case."""
+"""The names that columns and rows go by."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 FIRM_ID_NAMES = ("item", "id", "items", "ids", "item_id")
 """These always hold ids. The rest of `ID_NAMES` do when their values are distinct."""
@@ -12,7 +16,11 @@ LABEL_NAMES = ("label", "labels")
 TRIPLET_NAMES = ("item_a", "item_b", "item_c", "odd")
 END_NAMES = (("source", "target"), ("item_a", "item_b"), ("from", "to"))
 
-_INDEX = re.compile(r"|#|index|idx|level_0|unnamed:_\d+|__index_level_\d+__")
+INDEX = "__index_level_0__"
+"""What pandas calls an index that has no name."""
+
+_INDEX = re.compile(r"|#|_?index|idx|level_0|unnamed:_\d+|__(index_level_\d+|null_dask_index)__")
+_ID_LIKE = re.compile(r"(?i:(^|[\W_])(u?u?ids?|idx|index|key|no|number)$)|[a-z]I[dD]$")
 
 
 def plain(name: Any) -> str:
@@ -48,7 +56,37 @@ def is_index(name: Any) -> bool:
     return _INDEX.fullmatch(plain(name)) is not None
 
 
+def is_id_like(name: Any) -> bool:
+    """Whether whole numbers under this name more likely name rows than measure them."""
+    return is_index(name) or plain(name) in ID_NAMES or bool(_ID_LIKE.search(str(name)))
+
+
+def counts_rows(cells: pa.Array) -> bool:
+    """Whether text reads 0, 1, 2, ... or 1, 2, 3, ..."""
+    first = cells[0].as_py()
+    return first in ("0", "1") and bool(
+        cells.equals(pa.array(np.arange(len(cells)) + int(first)).cast(cells.type))
+    )
+
+
+def is_distinct(cells: pa.Array) -> bool:
+    return bool(pc.count_distinct(cells).as_py() == len(cells))
+
+
+def column_order(wanted: Sequence[str] | None, found: Sequence[str] | None) -> Any:
+    """The index that puts columns in the wanted order, if both sides have the same names."""
+    if not (wanted and found) or list(wanted) == list(found) or set(wanted) != set(found):
+        return slice(None)
+    places = {name: at for at, name in enumerate(found)}
+    return [places[name] for name in wanted]
+
+
+def title(name: Any) -> str:
+    """What a message calls a column."""
+    return "the index" if is_index(name) else repr(name)
+
+
 def listing(values: Sequence[Any], most: int = 5) -> str:
     """The first few of `values`, for a message."""
-    shown = ", ".join(str(value) for value in list(values[:most]))
+    shown = ", ".join(str(value)[:80] for value in list(values[:most]))
     return f"{shown} and {len(values) - most:,} more" if len(values) > most else shown or "nothing"

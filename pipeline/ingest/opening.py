@@ -1,107 +1,186 @@
 """From a space's settings to its `Source`."""
 
-from __future__ import annotations
-
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+import pyarrow.compute as pc
 
-from embedgeom.ingest import registry
-from embedgeom.ingest.contents import Array, Contents, Network, Request, Table, not_vectors
-from embedgeom.ingest.memory import from_memory
-from embedgeom.ingest.source import ArrayRows, Items, Rows, Source
+from embedgeom.ingest import names
+from embedgeom.ingest.arrays import sparse_in
+from embedgeom.ingest.contents import Array, Bundle, Folder, Network, Request, Table
+from embedgeom.ingest.formats import registry
+from embedgeom.ingest.formats.memory import from_memory
+from embedgeom.ingest.identity.labels import classes_only
+from embedgeom.ingest.kinds.bundles import chosen_array
+from embedgeom.ingest.kinds.errors import not_vectors
+from embedgeom.ingest.kinds.vectors import matrix_kind, vectors_of
+from embedgeom.ingest.source import ArrayRows, Items, Source
 from embedgeom.schemas.errors import InputError
-from embedgeom.schemas.space import SpaceSpec
+from embedgeom.schemas.space import EdgeValues, SpaceSpec
+from embedgeom.storage.urls import Location
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from embedgeom.ingest.kinds.triplets import Triplets
 
 # The modules for tables, matrices and graphs need pandas, so each is imported where it is used.
 
 
-def open_source(spec: SpaceSpec) -> Source:
-    """Check a space's source and items, and open it. Large binary files are not read yet."""
-    if isinstance(spec.source, str | os.PathLike):
-        request = Request(os.fspath(spec.source), spec.key, spec.kind, spec.label)
-        contents = registry.read(request)
-    else:
-        request = Request(f"space {spec.name!r}", spec.key, spec.kind, spec.label)
-        contents = from_memory(spec.source, request)
+def open_source(spec: SpaceSpec, unnamed: EdgeValues | None = None) -> Source:
+    """Check a space's source and items, and open it. Large binary files are not read yet.
 
-    if spec.kind == "graph" or (spec.kind is None and isinstance(contents, Network)):
-        from embedgeom.ingest.graphs import graph_source
+    `unnamed` is what a graph's values are when neither their name nor the space says.
+    """
+    source = open_as_saved(spec, unnamed)
+    items = source.items
+    if items.labels is not None:
+        items = replace(items, labels=classes_only(items.labels, spec.unlabelled, source.origin))
+    decisions = (*source.decisions, *_about_items(items))
+    return replace(source, items=items, decisions=decisions, is_file=_is_path(spec))
 
-        return graph_source(contents, request, spec.items)
+
+def open_as_saved(spec: SpaceSpec, unnamed: EdgeValues | None = None) -> Source:
+    """As `open_source`, with every label as it was saved."""
+    request, contents = read_contents(spec)
+    if spec.kind == "graph" or (spec.kind is None and _is_graph(contents)):
+        return _graph(contents, request, spec, unnamed)
     if isinstance(contents, Network):
         raise InputError(f'{request.origin} is a graph, not {spec.kind}. Set kind = "graph".')
-    if request.wants_vectors:
-        return _vectors(contents, request, spec)
+    if spec.kind in (None, "vectors"):
+        return _vectors(vectors_of(contents, request), request, spec)
     return _distances(contents, request, spec)
 
 
-def suggested_kind(contents: Contents) -> str:
+def read_contents(spec: SpaceSpec) -> tuple[Request, Array | Table | Network]:
+    """What a source holds, once a folder's parts are stacked and a bundle's array is chosen."""
+    is_path = _is_path(spec)
+    url = os.fspath(spec.source) if is_path else f"space {spec.name!r}"
+    request = Request(url, spec.key, spec.kind, spec.label, spec.id, spec.dtype, spec.unlabelled)
+    contents = registry.read(request) if is_path else from_memory(spec.source, request)
+    if isinstance(contents, Folder):
+        from embedgeom.ingest.kinds.folders import folder_table, folder_vectors
+
+        stack = folder_vectors if spec.kind in (None, "vectors") else folder_table
+        contents = stack(contents, request)
+    if isinstance(contents, Bundle):
+        contents = chosen_array(contents, request)
+    assert not isinstance(contents, Folder)
+    return request, contents
+
+
+def read_triplets(path: Location) -> "Triplets":
+    from embedgeom.ingest.kinds.triplets import triplets_of
+
+    request, contents = read_contents(SpaceSpec(name="triplets", source=path, kind="triplets"))
+    return triplets_of(contents, request)
+
+
+def suggested_kind(contents: Array | Table | Network) -> str:
     """The kind that a source looks like, for a study that its author will check."""
-    if isinstance(contents, Network):
+    if _is_graph(contents):
         return "graph"
-    if isinstance(contents, Array):
-        return _matrix_kind(contents.rows) or "vectors"
-    from embedgeom.ingest.vector_tables import kind_by_header
-
-    return kind_by_header(contents) or "vectors"
-
-
-def _vectors(contents: Array | Table, request: Request, spec: SpaceSpec) -> Source:
     if isinstance(contents, Table):
-        from embedgeom.ingest.vector_tables import table_vectors
+        from embedgeom.ingest.kinds.headers import kind_by_header
 
-        contents = table_vectors(contents, request)
-    if spec.kind is None and (kind := _matrix_kind(contents.rows)):
+        return kind_by_header(contents) or "vectors"
+    assert isinstance(contents, Array)
+    return matrix_kind(contents.rows) or "vectors"
+
+
+def _is_path(spec: SpaceSpec) -> bool:
+    return isinstance(spec.source, str | os.PathLike)
+
+
+def _is_graph(contents: Array | Table | Network) -> bool:
+    if isinstance(contents, Array):
+        return sparse_in(contents) is not None and len(set(contents.rows.shape)) == 1
+    return isinstance(contents, Network)
+
+
+def _vectors(array: Array, request: Request, spec: SpaceSpec) -> Source:
+    if spec.kind is None and (kind := matrix_kind(array.rows)):
         raise not_vectors(request.origin, kind)
-    n_items = contents.rows.shape[0]
-    items = _items(contents.about, n_items, request.origin, spec)
-    return Source("vectors", request.origin, n_items, contents.rows, items, contents.block_hashes)
+    n_items, width = array.rows.shape
+    items, ways = _items(array.about, n_items, request, spec, array)
+    what = f"{n_items:,} x {width:,} vectors" + (f" from {array.part}" if array.part else "")
+    return Source(
+        "vectors",
+        request.origin,
+        n_items,
+        array.rows,
+        items,
+        array.block_hashes,
+        (what, *ways),
+        array.passed_over,
+        array.dimensions,
+    )
 
 
 def _distances(contents: Array | Table, request: Request, spec: SpaceSpec) -> Source:
-    from embedgeom.ingest.distances import to_distances
-    from embedgeom.ingest.matrices import matrix_of
-    from embedgeom.ingest.triplets import similarities, triplets_of
+    from embedgeom.ingest.kinds.distances import to_distances
+    from embedgeom.ingest.kinds.matrices import matrix_of
+    from embedgeom.ingest.kinds.triplets import similarities, triplets_of
 
+    origin = request.origin
     if spec.kind == "triplets":
-        matrix = similarities(triplets_of(contents, request), request.origin)
+        matrix = similarities(triplets_of(contents, request), origin)
     else:
         matrix = matrix_of(contents, request)
-    n_items = len(matrix.values)
-    items = _items(matrix.about, n_items, request.origin, spec, matrix.ordered)
-    values = to_distances(matrix.values, items.ids, request.origin, spec)
-    return Source("distance", request.origin, n_items, ArrayRows(values), items)
+    n_items, array = len(matrix.values), contents if isinstance(contents, Array) else None
+    items, ways = _items(matrix.about, n_items, request, spec, array, matrix.ordered)
+    is_signed = to_distances(matrix.values, items.ids, origin, spec)
+    what = "triplets" if spec.kind == "triplets" else f"a {spec.kind} matrix"
+    what += f" of {n_items:,} items" + (f" from {array.part}" if array and array.part else "")
+    decisions = (f"{what}, with negative values" if is_signed else what, *ways)
+    kind: Any = "dissimilarity" if is_signed else "distance"
+    return Source(kind, origin, n_items, ArrayRows(matrix.values), items, decisions=decisions)
+
+
+def _graph(
+    contents: Array | Table | Network, request: Request, spec: SpaceSpec, unnamed: EdgeValues | None
+) -> Source:
+    from embedgeom.ingest.identity.items import read_sheets
+    from embedgeom.ingest.kinds.graphs import graph_of
+    from embedgeom.ingest.kinds.lengths import Lengths
+
+    lengths = Lengths(request.origin, spec.key, spec.values, unnamed)
+    edges, n_nodes, items, ways = graph_of(
+        contents, read_sheets(spec.items, request), lengths, request
+    )
+    decisions = (f"a graph of {n_nodes:,} nodes and {len(edges):,} edges", *ways)
+    return Source("graph", request.origin, n_nodes, ArrayRows(edges), items, decisions=decisions)
 
 
 def _items(
-    own: pd.DataFrame | None, n_items: int, origin: str, spec: SpaceSpec, ordered: bool = True
-) -> Items:
-    if own is None and not spec.items and spec.label is None:
-        return Items()
-    from embedgeom.ingest.items import Sheet, describe, read_sheets, require_ids
+    about: Any,
+    n_items: int,
+    request: Request,
+    spec: SpaceSpec,
+    array: Array | None,
+    ordered: bool = True,
+) -> tuple[Items, Sequence[str]]:
+    index, unread = (array.index, array.unread) if array else ((), ())
+    if about is None and not (spec.items or spec.label or spec.id):
+        return Items(unread=unread), ()
+    import pandas as pd
 
-    sheets = [] if own is None else [Sheet.of(own, origin, spec.label)]
-    sheets += read_sheets(spec.items, spec.label)
-    if not ordered:
-        require_ids(sheets, origin)
-    return describe(sheets, n_items, origin, spec.label)
+    from embedgeom.ingest.identity.items import Sheet, describe, read_sheets
+
+    own = Sheet.of(pd.DataFrame() if about is None else about, request.origin, request, index)
+    own = replace(own, items=replace(own.items, unread=unread))
+    return describe(own, read_sheets(spec.items, request), n_items, request, ordered=ordered)
 
 
-def _matrix_kind(rows: Rows) -> str | None:
-    """`distance` or `similarity` if the rows are square, and symmetric or one triangle."""
-    n_rows, width = rows.shape
-    if n_rows != width or n_rows < 3:
-        return None
-    corner = np.nan_to_num(rows.read(0, min(n_rows, 64))[:, :64].astype(np.float64))
-    upper, lower = np.triu(corner, 1), np.tril(corner, -1).T
-    if not (upper.any() or lower.any()):
-        return None
-    tolerance = 1e-5 * np.abs(corner).max()
-    if upper.any() and lower.any() and np.abs(upper - lower).max() > tolerance:
-        return None
-    return "distance" if np.abs(corner.diagonal()).max() <= tolerance else "similarity"
+def _about_items(items: Items) -> list[str]:
+    found = ["no ids" if items.ids is None else f"ids from {names.title(items.id_column)}"]
+    if items.labels is None:
+        found.append("no labels")
+    else:
+        counts = f"{pc.count_distinct(items.labels).as_py():,} classes"
+        if items.labels.null_count:
+            counts += f", {items.labels.null_count:,} unlabelled"
+        found.append(f"labels from {items.label_column!r} ({counts})")
+    if items.features:
+        found.append(f"features {names.listing(list(items.features))}")
+    return found

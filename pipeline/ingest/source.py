@@ -3,11 +3,14 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+from embedgeom.ingest.names import listing
 
 BLOCK_VALUES = 2**21
 
@@ -39,6 +42,15 @@ class ArrayRows:
         return self.values[start:stop]
 
 
+class Certainty(IntEnum):
+    FOUND = 1
+    """The column merely has distinct values, so it may be a caption."""
+    NAMED = 2
+    """Its name or its place in the file says that it holds ids."""
+    SET = 3
+    """The space's `id` names it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Items:
     """What is known about a source's rows, in row order."""
@@ -49,6 +61,20 @@ class Items:
     """Strings; null where an item has no label."""
     features: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     """The numeric columns; NaN where a cell is empty."""
+    texts: Mapping[str, pa.Array] = field(default_factory=dict)
+    """The columns of text other than the labels, as typed."""
+    keys: Mapping[str, pa.Array] = field(default_factory=dict)
+    """The columns that could tell rows apart: mostly distinct text or whole numbers, as text."""
+    id_column: str = "item"
+    certainty: Certainty = Certainty.NAMED
+    """How `ids` came to be chosen among the `keys`."""
+    label_column: str = "label"
+    unread: tuple[str, ...] = ()
+    """What may hold ids, but cannot be read."""
+
+    @property
+    def has_declared_ids(self) -> bool:
+        return self.ids is not None and self.certainty > Certainty.FOUND
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +85,12 @@ class Source:
 
     - vectors: n x width, not yet checked for NaN or zero rows;
     - distance: n x n, finite, symmetric, not negative, with a zero diagonal;
+    - dissimilarity: the same, after adding a constant to values of which some were negative;
     - graph: one float64 row (source, target, length) an edge, naming nodes by their position in
       `items`. Each edge stands once, none is a loop, and lengths are positive (1 if not given).
     """
 
-    kind: Literal["vectors", "distance", "graph"]
+    kind: Literal["vectors", "distance", "dissimilarity", "graph"]
     origin: str
     """What messages call it: the path, with no credentials."""
     n_items: int
@@ -71,6 +98,19 @@ class Source:
     items: Items
     block_hashes: tuple[str, ...] | None = None
     """`hash_block` of each of `row_blocks`, when the source vouches for them without a read."""
+    decisions: tuple[str, ...] = ()
+    """What was taken as the space, its ids and its labels, each in a few words."""
+    passed_over: tuple[str, ...] = ()
+    """The arrays and columns of its file that were not read."""
+    dimensions: tuple[str, ...] | None = None
+    """For vectors from a table: the names of its columns."""
+    is_file: bool = False
+
+    @property
+    def summary(self) -> str:
+        texts = (name for name in self.items.texts if name != self.items.id_column)
+        unused = [*self.passed_over, *texts]
+        return "; ".join([*self.decisions, *([f"left out {listing(unused)}"] if unused else [])])
 
 
 def row_blocks(shape: tuple[int, int]) -> list[tuple[int, int]]:

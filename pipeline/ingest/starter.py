@@ -6,17 +6,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from embedgeom.ingest import registry
-from embedgeom.ingest.cells import numeric_share
+from embedgeom.ingest.cells import numeric_shares
 from embedgeom.ingest.contents import Request, Table
+from embedgeom.ingest.formats.lists import form_of
+from embedgeom.ingest.identity.pairs import describe_pairs
+from embedgeom.ingest.kinds.errors import SeveralSpaces
+from embedgeom.ingest.kinds.headers import with_names
+from embedgeom.ingest.kinds.tables import as_arrow
+from embedgeom.ingest.kinds.vectors import vectors_of
 from embedgeom.ingest.names import FIRM_ID_NAMES, LABEL_NAMES, find
-from embedgeom.ingest.opening import open_source, suggested_kind
-from embedgeom.ingest.tables import read_cells, read_head
+from embedgeom.ingest.opening import open_source, read_contents, suggested_kind
+from embedgeom.ingest.source import Source
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.storage.urls import Location, locate, redacted, suffix
 
 _ITEMS_STEMS = ("items", "labels", "nodes", "metadata", "meta", "categories", "features", "ids")
+_MOST_SPACES_A_FILE = 200
 
 _HEAD = """\
 # Run this study with: embedgeom run study.toml
@@ -43,57 +49,79 @@ class _Input:
     url: str
     kind: str
     """A space's kind, or `items`."""
+    key: str | None = None
     problem: str | None = None
 
 
 def starter_study(files: Iterable[Location]) -> str:
-    """One space a source, each with those of the items files that fit it."""
-    inputs = [_inspect(url) for url in dict.fromkeys(os.fspath(file) for file in files)]
+    """One space a source, or an array of it, each with those of the items files that fit it."""
+    urls = dict.fromkeys(os.fspath(file) for file in files)
+    inputs = [each for url in urls for each in _inspect(url)]
     spaces = [given for given in inputs if given.kind != "items"]
     items = [given.url for given in inputs if given.kind == "items"]
     if not spaces:
         raise InputError("No file holds a space. Name at least one beside the items files.")
-    names = space_names([space.url for space in spaces])
-    blocks = [_space_block(name, space, items) for name, space in zip(names, spaces, strict=True)]
-    return "\n".join([_HEAD, *blocks, _TAIL])
+    sources = list(dict.fromkeys(space.url for space in spaces))
+    stems = dict(zip(sources, space_names(sources), strict=True))
+    blocks = []
+    opened: dict[str, Source] = {}
+    for space in spaces:
+        name = stems[space.url] + (f"-{space.key.replace('/', '-')}" if space.key else "")
+        block, source = _space_block(name, space, items)
+        blocks.append(block)
+        opened |= {name: source} if source and source.kind != "graph" else {}
+    pairs = "".join(_comment(line) + "\n" for line in describe_pairs(opened))
+    return "\n".join([_HEAD + pairs, *blocks, _TAIL])
 
 
-def _inspect(url: str) -> _Input:
+def _inspect(url: str, key: str | None = None) -> list[_Input]:
     filesystem, path = locate(url)
     if not filesystem.exists(path) and not filesystem.glob(path):
         raise InputError(f"{redacted(url)} does not exist. Check the path.")
     try:
-        if _is_items_file(url):
-            return _Input(url, "items")
-        return _Input(url, suggested_kind(registry.read(Request(url))))
+        request, contents = read_contents(SpaceSpec(name="space", source=url, key=key))
+        kind = suggested_kind(contents)
+        if isinstance(contents, Table) and kind == "vectors":
+            if _is_items_file(url, contents, request):
+                return [_Input(url, "items")]
+            if key is None:
+                vectors_of(contents, request)  # It may have several list columns.
+        return [_Input(url, kind, key)]
+    except SeveralSpaces as several:
+        if key is not None or len(several.keys) > _MOST_SPACES_A_FILE:
+            return [_Input(url, "vectors", key, str(several))]
+        found = [each for key in several.keys for each in _inspect(url, key)]
+        return [each for each in found if not each.problem] or found
     except InputError as error:
-        return _Input(url, "vectors", str(error))
+        return [_Input(url, "vectors", key, str(error))]
 
 
-def _is_items_file(url: str) -> bool:
+def _is_items_file(url: str, table: Table, request: Request) -> bool:
     """A table with ids or labels, and either few numbers or a name such as `categories.csv`."""
-    if suffix(url) not in registry.TEXT_ENDINGS:
-        return False
-    contents = Table(read_cells(url, read_head(url)), named=False)
-    header, body = contents.cells.iloc[0].dropna(), contents.cells.iloc[1:]
-    if suggested_kind(contents) != "vectors" or not find(header, *FIRM_ID_NAMES, *LABEL_NAMES):
-        return False
+    header = list(table.cells) if table.named else table.cells.iloc[0].dropna()
     roles = (*FIRM_ID_NAMES, *LABEL_NAMES)
-    numbers = [
-        name for at, name in header.items() if not find([name], *roles) and numeric_share(body[at])
-    ]
-    numbered = sum(name[-1].isdigit() for name in numbers)
-    if numbered > 1 and 2 * numbered > len(numbers):
+    if not find(header, *roles):
         return False
-    return len(numbers) < 2 or any(word in _stem(url).lower() for word in _ITEMS_STEMS)
+    cells = with_names(table, request).cells
+    cells = cells[[name for name in cells if not find([name], *roles)]]
+    is_numeric = numeric_shares(cells) > 0
+    if any(form_of(as_arrow(cells[name])) for name in cells.columns[~is_numeric]):
+        return False
+    numbered = sum(str(name)[-1:].isdigit() for name in cells.columns[is_numeric])
+    if numbered > 1 and 2 * numbered > is_numeric.sum():
+        return False
+    return is_numeric.sum() < 2 or any(word in _stem(url).lower() for word in _ITEMS_STEMS)
 
 
-def _space_block(name: str, space: _Input, items_files: Sequence[str]) -> str:
+def _space_block(name: str, space: _Input, items_files: Sequence[str]) -> tuple[str, Source | None]:
     lines = ["[[space]]", f"name = {_quoted(name)}", f"source = {_quoted(redacted(space.url))}"]
+    if space.key is not None:
+        lines.append(f"key = {_quoted(space.key)}")
     if space.kind != "vectors":
         lines.append(f'kind = "{space.kind}"  # guessed from the contents')
-    problem = space.problem or _problem(space, [])
-    fitting = [] if problem else [url for url in items_files if not _problem(space, [url])]
+    bare = space.problem or _opened(space, [])
+    tried = {} if isinstance(bare, str) else {url: _opened(space, [url]) for url in items_files}
+    fitting = [url for url, source in tried.items() if isinstance(source, Source)]
     # Files in the space's own folder, or named after it, go before any other that happens to fit.
     for own in (
         lambda url: _stem(url).startswith(_stem(space.url)),
@@ -104,23 +132,28 @@ def _space_block(name: str, space: _Input, items_files: Sequence[str]) -> str:
         lines.append(f"items = [{', '.join(_quoted(redacted(url)) for url in fitting)}]")
     else:
         lines.append('# items = "items.csv"  # columns item and/or label; others are features')
-        if items_files and not problem:
-            problem = _problem(space, items_files[:1])
     if space.kind == "vectors":
         lines.append('# normalize = "l2"  # or "zscore", "none"')
     lines.append('# modality = "image"  # with several, "auto" pairs across them')
-    if problem:
-        lines.append(f"# To fix: {_quoted(problem)[1:-1]}".replace('\\"', '"'))
-    return "\n".join(lines) + "\n"
+    final = _opened(space, fitting) if fitting else bare
+    problems = [final, *([] if fitting else tried.values())]
+    if isinstance(final, Source):
+        lines.append(_comment(f"Read as: {final.summary}"))
+    lines += [_comment(f"To fix: {each}") for each in problems if isinstance(each, str)][:1]
+    return "\n".join(lines) + "\n", final if isinstance(final, Source) else None
 
 
-def _problem(space: _Input, items: Sequence[str]) -> str | None:
-    settings = {"name": "space", "source": space.url, "kind": space.kind, "items": items}
+def _opened(space: _Input, items: Sequence[str]) -> Source | str:
+    """The source, or why it cannot be opened."""
+    fields = {"source": space.url, "kind": space.kind, "key": space.key, "items": items}
     try:
-        open_source(SpaceSpec.model_validate(settings))
+        return open_source(SpaceSpec.model_validate({"name": "space", **fields}))
     except InputError as error:
         return str(error)
-    return None
+
+
+def _comment(text: str) -> str:
+    return f"# {_quoted(text)[1:-1]}".replace('\\"', '"')
 
 
 def _stem(url: str) -> str:

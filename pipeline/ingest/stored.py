@@ -30,11 +30,9 @@ from embedgeom.ingest.chunk_writer import (
     write_chunks,
 )
 from embedgeom.ingest.contents import Array
-from embedgeom.ingest.opening import open_source
 from embedgeom.ingest.source import Items, Rows, row_blocks
 from embedgeom.ingest.strict_zarr import open_strict
 from embedgeom.schemas.errors import InputError
-from embedgeom.schemas.space import SpaceSpec
 from embedgeom.storage.files import is_partial, reading, write_whole
 from embedgeom.storage.urls import Location, locate, redacted
 
@@ -109,7 +107,7 @@ def write_space(
     stored_items.check_distinct(items, origin)
     checked = _Checked(blocks, items, old, origin)
     if old is not None:
-        items = stored_items.joined(old.items, items, origin)
+        items = stored_items.joined(old.items, old.rows.shape[0], items, origin)
     try:
         if old and old.chunks and old.rows.shape[0] >= block_rows(old.rows.shape[1]):
             kept = old.chunks[: old.rows.shape[0] // block_rows(old.rows.shape[1])]
@@ -118,23 +116,6 @@ def write_space(
             _write_generation(url, generation or 0, old, checked, items, provenance)
     except OSError as error:
         raise InputError(f"{origin} cannot be written ({redacted(str(error))}).") from None
-
-
-def import_space(
-    spec: SpaceSpec, to: Location, append: bool = False, replace: bool = False
-) -> tuple[int, int]:
-    """Copy a source's vectors and items into a SPACE.zarr. Returns the shape that was copied."""
-    earlier = read_space(to).provenance if has_space(to) and append else {}
-    source = open_source(spec)
-    if source.kind != "vectors":
-        raise InputError(
-            f"{source.origin} does not hold vectors, and only vectors are imported. "
-            "Give it to `embedgeom run` as it is."
-        )
-    provenance = earlier | {"imported": [*earlier.get("imported", []), source.origin]}
-    blocks = _blocks_from(source.rows, 0)
-    write_space(to, blocks, source.items, provenance=provenance, append=append, replace=replace)
-    return source.rows.shape
 
 
 class _Checked:
@@ -210,7 +191,7 @@ def _write_array(
     provenance: Mapping[str, Any],
 ) -> None:
     """Write what follows the `kept` chunks: the rest of the old rows, then the new ones."""
-    carried = _blocks_from(old.rows, len(kept)) if old else ()
+    carried = blocks_from(old.rows, len(kept)) if old else ()
     chunks = kept + write_chunks(folder, chain(carried, blocks), first=len(kept))
     shape = sum(chunk.n_rows for chunk in chunks), blocks.width
     if not shape[0]:
@@ -230,7 +211,7 @@ def _write_array(
         _remove(f"{folder}/items-{old.rows.shape[0]}.parquet")
 
 
-def _blocks_from(rows: Rows, first: int) -> Iterator[NDArray[Any]]:
+def blocks_from(rows: Rows, first: int) -> Iterator[NDArray[Any]]:
     return (rows.read(start, stop) for start, stop in row_blocks(rows.shape)[first:])
 
 

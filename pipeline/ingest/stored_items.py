@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Keeps a feature that is called `label` apart from the labels.
 _FEATURE = "feature:"
+_TEXT = "text:"
 
 
 def read(url: str) -> Items:
@@ -34,10 +35,16 @@ def write(url: str, table: pa.Table) -> None:
 
 
 def to_table(items: Items) -> pa.Table:
-    text = {"item": items.ids, "label": items.labels}
+    """Ids that were merely found stay a column like any other, to be weighed again when read."""
+    named = {"item": items.ids if items.has_declared_ids else None, "label": items.labels}
+    taken = {*items.features, *([items.id_column] if items.has_declared_ids else [])}
+    texts = {
+        name: cells for name, cells in {**items.keys, **items.texts}.items() if name not in taken
+    }
     return pa.table(
-        {name: cells.cast(pa.string()) for name, cells in text.items() if cells is not None}
+        {name: cells.cast(pa.string()) for name, cells in named.items() if cells is not None}
         | {_FEATURE + name: np.asarray(cells, np.float64) for name, cells in items.features.items()}
+        | {_TEXT + name: cells.cast(pa.string()) for name, cells in texts.items()}
     )
 
 
@@ -49,17 +56,17 @@ def to_frame(items: Items) -> pd.DataFrame | None:
     import pandas as pd
 
     names = [
-        name if (bare := name.removeprefix(_FEATURE)) in table.column_names else bare
-        for name in table.column_names
+        name if (bare := _bare(name)) in table.column_names else bare for name in table.column_names
     ]
     frame: pd.DataFrame = table.rename_columns(names).to_pandas(types_mapper=pd.ArrowDtype)
     return frame
 
 
-def joined(old: Items, new: Items, origin: str) -> Items:
-    """`new` after `old`. They must have the same columns, and no id in common."""
+def joined(old: Items, n_old: int, new: Items, origin: str) -> Items:
+    """`new` after `old`. It must have the same columns or more, and no id in common."""
     before, after = to_table(old), to_table(new)
-    if set(before.column_names) != set(after.column_names):
+    had, has = ({_bare(name) for name in table.column_names} for table in (before, after))
+    if had - has - (old.texts.keys() if has else set()) or (has - had) & {"item", "label"}:
         raise InputError(
             f"{origin} has the item columns {listing(before.column_names)}, and the new rows "
             f"{listing(after.column_names)}. Give the new rows the same ones, with --items."
@@ -71,7 +78,9 @@ def joined(old: Items, new: Items, origin: str) -> Items:
                 f"{origin} already has {len(taken):,} of the new ids: {listing(taken)}. "
                 "Append only new items."
             )
-    return _from_table(pa.concat_tables([before, after.select(before.column_names)]))
+    if after.num_columns and not before.num_columns:
+        before = pa.table({after.column_names[0]: pa.nulls(n_old)})
+    return _from_table(pa.concat_tables([before, after], promote_options="default"))
 
 
 def check_distinct(items: Items, origin: str) -> None:
@@ -91,5 +100,11 @@ def _from_table(table: pa.Table) -> Items:
     features = {
         name.removeprefix(_FEATURE): cells.to_numpy(zero_copy_only=False)
         for name, cells in columns.items()
+        if name.startswith(_FEATURE)
     }
-    return Items(ids, labels, features)
+    texts = {_bare(name): cells for name, cells in columns.items() if name.startswith(_TEXT)}
+    return Items(ids, labels, features, texts)
+
+
+def _bare(name: str) -> str:
+    return name.split(":", 1)[-1]

@@ -1,15 +1,18 @@
 """Zarr arrays in which a missing chunk is an error. Zarr itself reads one as the fill value."""
 
 import os
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import numpy as np
 import zarr
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, Store
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
+from embedgeom.ingest.contents import Sliceable
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage.urls import Location, is_local, locate, redacted
 
@@ -28,10 +31,7 @@ class _StrictStore(WrapperStore[Store]):
     ) -> Buffer:
         chunk = await super().get(key, prototype, byte_range)
         if chunk is None:
-            raise MissingChunkError(
-                f"{self.origin} lacks the chunk {key}. Copy or write it again. (Zarr leaves out "
-                "a chunk that is all fill value, unless write_empty_chunks is set.)"
-            )
+            raise _missing(self.origin, key)
         return chunk
 
 
@@ -48,12 +48,42 @@ def _for_zarr(filesystem: Any) -> Any:
     return AsyncFileSystemWrapper(filesystem, asynchronous=True)
 
 
-def open_strict(url: Location, path: str = "") -> "zarr.Array[Any]":
+def open_strict(url: Location, path: str = "") -> Any:
     """The array at `path` in a store, read-only. A read may raise `MissingChunkError`."""
     return strict(zarr.open_array(read_only_store(url), path=path, mode="r"), redacted(url))
 
 
-def strict(array: "zarr.Array[Any]", origin: str) -> "zarr.Array[Any]":
+def strict(array: Any, origin: str) -> Sliceable:
     """A view for reading an array that is already open."""
     location = StorePath(_StrictStore(array.store, origin), array.path)
-    return zarr.Array(zarr.AsyncArray(array.metadata, location))
+    checked: Sliceable = zarr.Array(zarr.AsyncArray(array.metadata, location))
+    if array.shards is None or array.dtype.kind not in "iuf":
+        return checked
+    refilled: Any = array.metadata.to_dict() | {"fill_value": int(array.fill_value != 1)}
+    other = zarr.Array(zarr.AsyncArray(refilled, location))
+    return _StrictShards(checked, other, origin, array.shape, array.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class _StrictShards:
+    """A chunk that a shard lacks shows as values that change with the array's fill value."""
+
+    array: Any
+    refilled: Any
+    origin: str
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def __getitem__(self, rows: slice) -> Any:
+        values, fill = self.array[rows], self.array.fill_value
+        lost = np.isnan(values) if np.isnan(fill) else values == fill
+        if lost.any() and (lost := lost & (self.refilled[rows] == self.refilled.fill_value)).any():
+            raise _missing(self.origin, f"of row {(rows.start or 0) + np.argwhere(lost)[0, 0]:,}")
+        return values
+
+
+def _missing(origin: str, chunk: str) -> MissingChunkError:
+    return MissingChunkError(
+        f"{origin} lacks the chunk {chunk}. Copy or write it again. (Zarr leaves out a chunk that "
+        "is all fill value, unless write_empty_chunks is set.)"
+    )

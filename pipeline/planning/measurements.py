@@ -55,7 +55,7 @@ def _column_name(header: str) -> str:
 def _read_table(path: str) -> "pd.DataFrame":
     import pandas as pd
 
-    from embedgeom.ingest.tables import read_text_table
+    from embedgeom.ingest.formats.text import read_text_table
 
     if suffix(path) != ".parquet":
         return read_text_table(path)

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from embedgeom.ingest.identity.pairs import pair_lines
 from embedgeom.jobs import registry
 from embedgeom.jobs.job import Findings, Job, Row
 from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import NotApplicable, Note, Step
 from embedgeom.planning.measurements import read_setting_files
-from embedgeom.planning.pairing import Matcher, choose_pairs
+from embedgeom.planning.pairing import choose_pairs
 from embedgeom.planning.prepare import Input, make_space
+from embedgeom.planning.shared_units import Matcher, Side
 from embedgeom.planning.step_graph import Graph
 from embedgeom.schemas.study import Study
 from embedgeom.schemas.tables import DEFAULT_VARIANT
@@ -53,7 +55,15 @@ class Plan:
     notes: list[tuple[str, Subject, Note]] = field(default_factory=list)
     steps: dict[tuple[str, Subject], list[str]] = field(default_factory=dict)
     """The keys of each job's steps. Shared work stands under the first variant that needs it."""
+    sources: list[str] = field(default_factory=list)
+    """A line a space, of how it was read."""
+    matches: list[tuple[tuple[str, ...], str]] = field(default_factory=list)
     _listed: set[tuple[str, str | None, tuple[str, ...]]] = field(default_factory=set)
+
+    @property
+    def decisions(self) -> list[str]:
+        """What was taken as each space's values, ids and labels, and how pairs are matched."""
+        return [*self.sources, *pair_lines(self.matches)]
 
     def jobs_in(self, variant: str) -> list[Job]:
         return [job for job in self.jobs if job.is_swept or variant == DEFAULT_VARIANT]
@@ -94,6 +104,10 @@ def make_plan(study: Study, inputs: Sequence[Input]) -> Plan:
     every_variant = variants(study)
     files = read_setting_files([variant.config for variant in every_variant])
     plan = Plan(study, _choose_jobs(study, every_variant), every_variant, files)
+    plan.sources = [
+        f"{spec.name}: {each.source.summary}"
+        for spec, each in zip(study.space, inputs, strict=True)
+    ]
     pairs = choose_pairs(study, [each.source.kind == "graph" for each in inputs])
     prepared: dict[tuple[int, str], Space] = {}
     for variant in every_variant:
@@ -111,7 +125,13 @@ def make_plan(study: Study, inputs: Sequence[Input]) -> Plan:
         for a, b in pairs:
             names = (spaces[a].name, spaces[b].name)
             subject = Subject(study.space[a].dataset, names, variant.name)
-            _plan_pair(plan, subject, spaces[a], spaces[b], matcher)
+            _plan_pair(
+                plan,
+                subject,
+                Side(spaces[a], inputs[a].source),
+                Side(spaces[b], inputs[b].source),
+                matcher,
+            )
     # A rehearsal on rows with no results, so that a bad setting is refused before any work.
     rows = [
         (len(subject.spaces), {**subject.keys, **cells}) for subject, cells in plan.cells.items()
@@ -155,6 +175,7 @@ def _plan_space(plan: Plan, subject: Subject, space: Space, cells: Mapping[str, 
         "n_items": space.n,
         "n_dropped": space.n_dropped,
         "n_labels": space.labels and len(space.labels.names),
+        "n_unlabelled": space.labels and int((space.labels.codes < 0).sum()),
         "width": space.width,
     }
     if space.n_dropped:
@@ -165,12 +186,15 @@ def _plan_space(plan: Plan, subject: Subject, space: Space, cells: Mapping[str, 
             _ask_unless_too_large(plan, job, subject, space.n, partial(job.space, space))
 
 
-def _plan_pair(plan: Plan, subject: Subject, a: Space, b: Space, matcher: Matcher) -> None:
+def _plan_pair(plan: Plan, subject: Subject, first: Side, second: Side, matcher: Matcher) -> None:
+    a, b = first.space, second.space
     cells = plan.cells[subject] = {}
 
     def cut() -> tuple[Space, Space]:
-        match = matcher(a, b)
-        cells.update(matched_on=match.unit, n_units=match.a.n)
+        match = matcher(first, second)
+        cells.update(matched_on=match.basis.unit, n_units=match.a.n)
+        if subject.variant == DEFAULT_VARIANT:
+            plan.matches.append((subject.spaces, f"{match.basis} ({match.a.n:,} units)"))
         plan.notes += [("match", subject, note) for note in match.notes]
         return match.a, match.b
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from embedgeom.ingest.names import is_distinct
 from embedgeom.ingest.source import Rows, Source, hash_block, row_blocks
 from embedgeom.jobs.config import Config
 from embedgeom.jobs.kernels.rows import (
@@ -100,10 +101,11 @@ def _scan_block(rows: Rows, start: int, stop: int, is_vectors: bool, hashed: boo
 def make_space(spec: SpaceSpec, source: Source, found: Scan, config: Config) -> Space:
     order = _kept_rows(spec, source, found)
     items = source.items
-    ids = items.ids
-    if ids is not None:
-        order = order[pc.sort_indices(ids.take(order)).to_numpy()]
-        ids = ids.take(order)
+    # Samples and ties go by row, so no result may depend on the order in which a file was saved.
+    keys = filter(is_distinct, items.keys.values()) if items.ids is None else iter([items.ids])
+    if (key := next(keys, None)) is not None:
+        order = order[pc.sort_indices(key.take(order)).to_numpy()]
+    ids = None if items.ids is None else items.ids.take(order)
     moved = None if is_whole(order, source.n_items) else order
     labels = items.labels if moved is None or items.labels is None else items.labels.take(moved)
     hashes = found.hashes or [f"{spec.name} {id(source)}"]
@@ -111,7 +113,7 @@ def make_space(spec: SpaceSpec, source: Source, found: Scan, config: Config) -> 
     width = source.rows.shape[1] if source.kind == "vectors" else None
     if source.kind == "graph":
         rows = _prepare_graph(content, order).costing(memory=100 * source.rows.shape[0])
-    elif source.kind == "distance":
+    elif source.kind != "vectors":
         rows = _prepare_matrix(content, moved)
     else:
         rows = _prepare_vectors(content, moved, spec.normalize)

@@ -15,7 +15,7 @@ import embedgeom
 from embedgeom.api.forecast import forecast
 from embedgeom.execution import inputs
 from embedgeom.execution.cluster import Hardware
-from embedgeom.ingest.stored import import_space
+from embedgeom.ingest.importing import import_space
 from embedgeom.jobs.search import growth as search_growth
 from embedgeom.jobs.search import panels as search_panels
 from embedgeom.jobs.steps import Shard

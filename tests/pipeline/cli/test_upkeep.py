@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 import embedgeom
 from embedgeom.api import runner
 from embedgeom.cli.app import app
-from embedgeom.ingest.stored import import_space, read_space
+from embedgeom.ingest.importing import import_space
+from embedgeom.ingest.stored import read_space
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.storage import locks
 from embedgeom.storage.files import writing_whole

@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyarrow import feather
 from safetensors.numpy import save_file
 
-from embedgeom.ingest import registry
+from embedgeom.ingest.formats import registry
 from embedgeom.ingest.strict_zarr import MissingChunkError, open_strict
 from embedgeom.storage.urls import redacted
 
@@ -279,7 +279,7 @@ def test_a_plug_in_adds_an_ending(load, refusal, monkeypatch, tmp_path, vectors)
     with open(tmp_path / "x.mine", "wb") as file:
         np.save(file, vectors)
     assert "no reader knows the ending '.mine'" in refusal(tmp_path / "x.mine")
-    entry = EntryPoint("mine", "embedgeom.ingest.numpy_files:read_npy", registry.GROUP)
+    entry = EntryPoint("mine", "embedgeom.ingest.formats.numpy:read_npy", registry.GROUP)
     monkeypatch.setattr(registry, "entry_points", lambda group: [entry])
     monkeypatch.setattr(registry, "readers", registry.readers.__wrapped__)
     assert_array_equal(load(tmp_path / "x.mine").values, vectors)

@@ -16,7 +16,8 @@ def lone_node_graph():
 @pytest.mark.parametrize("header", ["source,target,length\n", "u,v,Distance\n", ""])
 def test_repeats_reversals_and_loops(load, write, header):
     edges = write(header + "a,b,5\nb,a,2\nc,c,0\nc,b,3\nb,c,3\n")
-    opened = load(edges, kind="graph", items=write("item,label\nd,x\nb,y\n", "nodes.csv"))
+    nodes = write("item,label\nd,x\nb,y\n", "nodes.csv")
+    opened = load(edges, kind="graph", items=nodes, values=None if header else "length")
     assert opened.values.tolist() == EDGES
     assert (opened.ids, opened.labels) == (list("abcd"), [None, "y", None, "x"])
 
@@ -31,13 +32,13 @@ def test_a_weight_is_a_length_only_when_named(load, write):
     "source", [ADJACENCY, np.triu(ADJACENCY), sparse.csr_array(ADJACENCY), np.array(EDGES)]
 )
 def test_arrays_number_their_nodes_by_the_rows_of_items(load, write, source):
-    opened = load(source, kind="graph", items=write("item\na\nb\nc\nd\n"))
+    opened = load(source, kind="graph", values="length", items=write("item\na\nb\nc\nd\n"))
     assert (opened.values.tolist(), opened.ids) == (EDGES, list("abcd"))
 
 
 def test_a_saved_sparse_array_is_a_graph(load, tmp_path):
     sparse.save_npz(tmp_path / "g.npz", sparse.csr_array(ADJACENCY))
-    source = load(tmp_path / "g.npz").source
+    source = load(tmp_path / "g.npz", values="length").source
     assert (source.kind, source.n_items) == ("graph", 4)
 
 
@@ -59,7 +60,7 @@ def test_networkx_and_its_files(load, tmp_path, ending):
         (lone_node_graph(), {"key": "kms"}, "Did you mean 'km'?"),
         (lone_node_graph(), {"kind": "distance"}, 'kind = "graph"'),
         (sparse.csr_array(ADJACENCY + np.triu(ADJACENCY)), {}, "not symmetric"),
-        (sparse.csr_array(-ADJACENCY), {}, "length -2"),
+        (sparse.csr_array(-ADJACENCY), {"values": "length"}, "length -2"),
         (np.array([[0, 1.5], [1, 2], [2, 3]]), {"kind": "graph"}, "row 0: 1.5"),
         (np.ones((2, 9)), {"kind": "graph"}, "shape (2, 9)"),
     ],

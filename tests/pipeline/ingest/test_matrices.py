@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import squareform
 
-from embedgeom.ingest.triplets import read_triplets
+from embedgeom.ingest.opening import read_triplets
 
 DISTANCES = np.array([[0, 1, 2, 3], [1, 0, 4, 5], [2, 4, 0, 6], [3, 5, 6, 0]], float)
 FRAME = pd.DataFrame(DISTANCES, list("abcd"), list("abcd"))
@@ -78,7 +78,7 @@ def test_similarity_is_taken_from_the_top(load, similarities, settings, expected
         (FRAME[list("cadb")], {}, 'kind = "distance"'),
         (DISTANCES, {"kind": "similarity"}, "Set max_similarity"),
         (DISTANCES, {"kind": "similarity", "max_similarity": 5}, "Raise max_similarity"),
-        (-FRAME, {"kind": "distance"}, "negative distance between 'a' and 'b'"),
+        (-FRAME, {"kind": "distance"}, "negative distances, and no positive one"),
         (FRAME + LOWER, {"kind": "distance"}, "not symmetric: 'b' to 'a'"),
         (FRAME.mask(FRAME == 5), {"kind": "distance"}, "1 of its 6 pairs, such as 'b' and 'd'"),
         (FRAME.replace(5, np.inf), {"kind": "distance"}, "infinite"),

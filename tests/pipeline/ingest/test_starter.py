@@ -40,8 +40,12 @@ def test_kinds_and_items_are_recognised(load, data):
 def test_awkward_names_and_problems_stay_valid_toml(tmp_path, vectors):
     path = tmp_path / 'a "b"\\\n😀.npz'
     np.savez(path, train=vectors, test=vectors)
+    assert spaces_of([path]) == {
+        f"{path.stem}-{key}": {"source": str(path), "key": key} for key in ("train", "test")
+    }
+    np.savez(path, tokens=np.ones((3, 4, 5)))
     assert spaces_of([path]) == {path.stem: {"source": str(path)}}
-    assert 'Set key = "NAME"' in starter_study([path])
+    assert "To fix: " in starter_study([path])
 
 
 def test_a_missing_file_is_refused(tmp_path):

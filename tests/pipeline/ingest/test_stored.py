@@ -8,8 +8,9 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from embedgeom.ingest import source, stored
+from embedgeom.ingest.importing import import_space
 from embedgeom.ingest.source import Items, hash_block, row_blocks
-from embedgeom.ingest.stored import has_space, import_space, read_space, write_space
+from embedgeom.ingest.stored import has_space, read_space, write_space
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.storage import chunks
@@ -145,6 +146,8 @@ def test_a_newer_format_is_refused(refusal, to, vectors):
 def test_import_records_its_sources(load, to, tmp_path, vectors):
     np.save(tmp_path / "x.npy", vectors)
     spec = SpaceSpec(name="x", source=tmp_path / "x.npy")
-    assert import_space(spec, to) == import_space(spec, to, append=True) == (11, 4)
-    assert_array_equal(load(to).values, np.vstack([vectors, vectors]))
-    assert read_space(to).provenance == {"imported": [str(spec.source)] * 2}
+    assert import_space(spec, to).rows.shape == (11, 4)
+    np.save(tmp_path / "x.npy", -vectors)
+    import_space(spec, to, append=True)
+    assert_array_equal(load(to).values, np.vstack([vectors, -vectors]))
+    assert read_space(to).provenance["imported"] == [str(spec.source)] * 2

@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from embedgeom.ingest import limits, wide_text
+from embedgeom.ingest import limits
 from embedgeom.ingest.cells import to_floats
-from embedgeom.ingest.tables import read_text_table
+from embedgeom.ingest.formats import text as text_format
+from embedgeom.ingest.formats.text import read_text_table
 
 VALUES = [[0.5, 1.25], [-2, 3.5], [4.5, 6]]
 CLEAN = "item,label,d0,d1\na,x,0.5,1.25\nb,y,-2,3.5\nc,x,4.5,6\n"
@@ -32,9 +33,9 @@ SAME_AS_CLEAN = {
 
 @pytest.fixture(autouse=True, params=["as text", "as numbers"])
 def parsing(request, monkeypatch):
-    """Every case also tries the parser that is meant for wide files."""
-    if request.param == "as numbers":
-        monkeypatch.setattr(wide_text, "_FEWEST_COLUMNS", 1)
+    """Every case also goes the way of a file whose numbers cannot be parsed straight."""
+    if request.param == "as text":
+        monkeypatch.setattr(text_format._Text, "split", lambda *arguments: None)
 
 
 @pytest.mark.parametrize("header", [True, False])
@@ -43,7 +44,8 @@ def test_a_wide_regular_file_is_never_read_as_text(load, write, monkeypatch, hea
     ids, labels = [f"item, {row}" for row in range(90)], ["1.10", "1.1", None] * 30
     about = {"item": ids, "label": labels} if header else {"item": ids}
     table = pd.concat([pd.DataFrame(about), pd.DataFrame(values).add_prefix("d")], axis=1)
-    monkeypatch.setattr(wide_text, "read_cells", None)
+    monkeypatch.undo()
+    monkeypatch.setattr(text_format._Text, "whole", None)
     opened = load(write(table.to_csv(index=False, header=header)))
     assert_array_equal(opened.values, values)
     assert (opened.ids, opened.labels) == (ids, labels if header else None)
@@ -120,7 +122,7 @@ def test_ids_are_kept_as_typed_and_empty_labels_are_null(load, write):
     ids = ["007", "7", "NA", "null", "1e3", "Zoë"]
     rows = [f"{name},{label}" for name, label in zip(ids, ["NA", "", *"1111"], strict=True)]
     opened = load(np.ones((6, 2)), items=write("\n".join(["item,label", *rows])))
-    assert (opened.ids, opened.labels) == (ids, ["NA", None, "1", "1", "1", "1"])
+    assert (opened.ids, opened.labels) == (ids, [None, None, "1", "1", "1", "1"])
 
 
 def test_a_blank_line_in_a_file_of_labels_is_no_label(load, write):

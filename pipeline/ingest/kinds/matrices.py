@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedgeom.ingest import names
+from embedgeom.ingest.arrays import sparse_in
 from embedgeom.ingest.cells import (
     is_missing,
     is_number,
@@ -21,11 +22,12 @@ from embedgeom.ingest.cells import (
     to_text,
 )
 from embedgeom.ingest.contents import Array, Request, Table
-from embedgeom.ingest.items import checked_ids, counts_rows, id_table, label_column, number_ids
+from embedgeom.ingest.formats.text import with_header
+from embedgeom.ingest.identity.roles import checked_ids, id_table, label_column, number_ids
+from embedgeom.ingest.identity.spelling import positions
 from embedgeom.ingest.limits import check_matrix_size
-from embedgeom.ingest.names import find, listing
+from embedgeom.ingest.names import counts_rows, find, listing
 from embedgeom.ingest.source import row_blocks
-from embedgeom.ingest.tables import with_header
 from embedgeom.schemas.errors import InputError, suggestion
 
 
@@ -41,7 +43,7 @@ class Matrix:
 def matrix_of(contents: Array | Table, request: Request) -> Matrix:
     if isinstance(contents, Array):
         return _from_array(contents, request.origin)
-    cells, origin = contents.cells, request.origin
+    cells, origin = contents.whole().cells, request.origin
     if not contents.named:
         if not _has_header(cells):
             return _from_bare_cells(cells, origin)
@@ -55,6 +57,11 @@ def matrix_of(contents: Array | Table, request: Request) -> Matrix:
 
 def _from_array(array: Array, origin: str) -> Matrix:
     n_rows, width = array.rows.shape
+    if sparse_in(array):
+        raise InputError(
+            f"{origin} is sparse, so the pairs that it leaves out have no value. Give it as "
+            'kind = "graph" or, if they are truly 0, save it dense, with .toarray().'
+        )
     if min(n_rows, width) == 1:
         _condensed_size(n_rows * width, origin)
         return Matrix(_expanded(array.load().ravel(), origin))
@@ -104,9 +111,11 @@ def _from_named_cells(cells: pd.DataFrame, request: Request) -> Matrix:
     header = pd.Series(list(numbers), dtype=object)
     _check_square(len(numbers), numbers.shape[1], origin)
     values = to_float_rows(numbers, origin)
-    column_ids = None if counts_rows(header) else to_text(header)
+    column_ids = None if counts_rows(to_text(header)) else to_text(header)
     # Numbers that merely count are how pandas saves a matrix that has no ids.
-    if not has_row_ids or (names.is_index(cells.columns[0]) and counts_rows(cells.iloc[:, 0])):
+    if not has_row_ids or (
+        names.is_index(cells.columns[0]) and counts_rows(to_text(cells.iloc[:, 0]))
+    ):
         ids = column_ids
         if has_row_ids and set(header) == set(to_text(cells.iloc[:, 0]).to_pylist()):
             ids, values = None, values[:, np.argsort(header.astype(int))]
@@ -123,7 +132,7 @@ def _set_apart(cells: pd.DataFrame, label: str | None) -> tuple[pd.DataFrame, pd
     """The matrix, with any column of ids first, and the other columns about its items."""
     columns = list(cells)
     if len(columns) > len(cells) + 1 and names.is_index(columns[0]):
-        columns = columns[1:] if counts_rows(cells[columns[0]]) else columns
+        columns = columns[1:] if counts_rows(to_text(cells[columns[0]])) else columns
     if len(columns) <= len(cells):
         return cells, cells[[]]
     first = find(columns, *names.FIRM_ID_NAMES) or columns[0]
@@ -143,7 +152,8 @@ def _looks_like_ids(column: pd.Series) -> bool:
 
 
 def _column_of_each(ids: pa.Array, header: pa.Array, origin: str) -> NDArray[Any]:
-    columns = pc.index_in(ids, header)
+    found = positions(ids, header)
+    columns = pa.array(found, mask=found < 0)
     if columns.null_count and len(pc.unique(_folded(ids))) == len(ids):
         columns = pc.index_in(_folded(ids), _folded(header))
     if columns.null_count:
@@ -171,6 +181,11 @@ def _from_pairs(cells: pd.DataFrame, ends: list[str], request: Request) -> Matri
     origin = request.origin
     ids, pairs = number_ids(cells[ends], origin)
     check_matrix_size(len(ids), origin)
+    if len(pairs) < math.comb(len(ids), 2):  # Found by counting, before any n x n array.
+        raise InputError(
+            f"{origin} lists {len(pairs):,} of the {math.comb(len(ids), 2):,} pairs of its "
+            f'{len(ids):,} items. Fill in the rest, or give the known pairs as kind = "graph".'
+        )
     given = to_floats(cells[_value_column(cells, ends, request)], origin)
     values = np.full((len(ids), len(ids)), np.nan)
     values[pairs[:, 0], pairs[:, 1]] = given

@@ -9,37 +9,40 @@ from importlib.metadata import EntryPoint, entry_points
 
 from embedgeom.ingest.arrays import SAVE_AGAIN
 from embedgeom.ingest.contents import Contents, Reader, Request
+from embedgeom.ingest.formats.folders import list_folder
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage.files import reading
 from embedgeom.storage.urls import locate, suffix
 
 GROUP = "embedgeom.readers"
-TEXT_ENDINGS = (".csv", ".tsv", ".txt", ".edges", ".edgelist")
+TEXT_ENDINGS = (".csv", ".tsv", ".txt", ".edges", ".edgelist", ".vec", ".emb")
+ARROW_ENDINGS = (".parquet", ".pq", ".arrow", ".feather", ".ipc")
 PICKLE_ENDINGS = (".pkl", ".pickle", ".joblib")
 
 # Named rather than imported, so that only the library of the format at hand is loaded.
 _BUILT_IN = {
-    "numpy_files:read_npy": (".npy",),
-    "numpy_files:read_npz": (".npz",),
-    "zarr_files:read_zarr": (".zarr",),
-    "arrow_files:read_parquet": (".parquet", ".pq"),
-    "arrow_files:read_arrow": (".arrow", ".feather", ".ipc"),
-    "wide_text:read_text": TEXT_ENDINGS,
-    "hdf5_files:read_hdf5": (".h5", ".hdf5", ".hdf"),
-    "matlab_files:read_mat": (".mat",),
-    "tensor_files:read_safetensors": (".safetensors",),
-    "tensor_files:read_torch": (".pt", ".pth"),
-    "kaldi_files:read_ark": (".ark",),
-    "kaldi_files:read_scp": (".scp",),
+    "numpy:read_npy": (".npy",),
+    "numpy:read_npz": (".npz",),
+    "zarr:read_zarr": (".zarr",),
+    "arrow:read_parquet": ARROW_ENDINGS[:2],
+    "arrow:read_arrow": ARROW_ENDINGS[2:],
+    "text:read_text": TEXT_ENDINGS,
+    "hdf5:read_hdf5": (".h5", ".hdf5", ".hdf", ".h5ad"),
+    "matlab:read_mat": (".mat",),
+    "tensors:read_safetensors": (".safetensors",),
+    "tensors:read_torch": (".pt", ".pth"),
+    "kaldi:read_ark": (".ark",),
+    "kaldi:read_scp": (".scp",),
     "networks:read_gml": (".gml",),
     "networks:read_graphml": (".graphml",),
 }
+_NEVER_COMPRESSED = (".npy", ".npz", ".h5", ".hdf5", ".h5ad", ".mat", ".safetensors", ".pt")
 
 
 @cache
 def readers() -> dict[str, EntryPoint]:
     built_in = {
-        ending: EntryPoint(ending, f"embedgeom.ingest.{target}", GROUP)
+        ending: EntryPoint(ending, f"embedgeom.ingest.formats.{target}", GROUP)
         for target, endings in _BUILT_IN.items()
         for ending in endings
     }
@@ -49,27 +52,26 @@ def readers() -> dict[str, EntryPoint]:
 def read(request: Request) -> Contents:
     """The contents of a file, a Zarr store, a folder or a glob."""
     with reading(request.url):
-        return _reader_for(request)(request)
+        filesystem, path = locate(request.url)
+        if filesystem.isfile(path):
+            return read_file(request)
+        if any(filesystem.exists(f"{path}/{name}") for name in ("zarr.json", ".zarray", ".zgroup")):
+            return _reader(".zarr", request.origin)(request)
+        binary = {*readers(), *PICKLE_ENDINGS} - {*TEXT_ENDINGS}
+        return list_folder(request, binary, TEXT_ENDINGS, ARROW_ENDINGS)
 
 
 def read_file(request: Request) -> Contents:
     """As `read`, for a path that is known to be a file."""
+    name = request.origin.lower()
+    ending = ".zarr" if name.endswith(".zarr.zip") else suffix(name)
+    if ending in _NEVER_COMPRESSED and not name.endswith(ending):
+        raise InputError(f"{request.origin} is compressed, and is read in parts. Unpack it first.")
     with reading(request.url):
-        return _reader_for_ending(suffix(request.url), request.origin)(request)
+        return _reader(ending, request.origin)(request)
 
 
-def _reader_for(request: Request) -> Reader:
-    filesystem, path = locate(request.url)
-    if filesystem.isfile(path):
-        return _reader_for_ending(suffix(request.url), request.origin)
-    if any(filesystem.exists(f"{path}/{name}") for name in ("zarr.json", ".zarray", ".zgroup")):
-        return _reader_for_ending(".zarr", request.origin)
-    from embedgeom.ingest.folders import read_many
-
-    return read_many
-
-
-def _reader_for_ending(ending: str, origin: str) -> Reader:
+def _reader(ending: str, origin: str) -> Reader:
     if ending in PICKLE_ENDINGS:
         raise InputError(f"{origin} is a pickle, which can run code when it is read. {SAVE_AGAIN}")
     if ending not in readers():

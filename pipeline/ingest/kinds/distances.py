@@ -18,7 +18,11 @@ Square = NDArray[np.float64]
 TOLERANCE = 1e-5
 
 
-def to_distances(values: Square, ids: pa.Array | None, origin: str, spec: SpaceSpec) -> Square:
+def to_distances(values: Square, ids: pa.Array | None, origin: str, spec: SpaceSpec) -> bool:
+    """Returns whether some were negative, as cross-validated dissimilarities can be.
+
+    Those are all raised by one amount, which changes neither their order nor their correlations.
+    """
     if len(values) < 2:
         raise InputError(f"{origin} has one item, and a matrix needs at least two.")
     diagonal = values.diagonal().copy()
@@ -39,13 +43,16 @@ def to_distances(values: Square, ids: pa.Array | None, origin: str, spec: SpaceS
         )
 
     np.fill_diagonal(values, values[0, 1])  # So that the extremes are those of true pairs.
+    is_signed = spec.kind == "distance" and bool(values.min() < -tolerance)
     if spec.kind == "distance":
         _check_distances(values, diagonal, tolerance, origin, ids)
+        values -= 2 * values.min() if is_signed else 0
     else:
         top = _top(values.max(), diagonal, tolerance, origin, spec)
         np.subtract(top, values, out=values)
     np.fill_diagonal(values, 0)
-    return np.maximum(values, 0, out=values)
+    np.maximum(values, 0, out=values)
+    return is_signed
 
 
 def _make_symmetric(values: Square, tolerance: float, origin: str, ids: pa.Array | None) -> None:
@@ -82,12 +89,8 @@ def _check_distances(
             f"{origin} has {diagonal[row]:g} on its diagonal at {_name(ids, row)}, but an item's "
             f"distance to itself is 0. {fix}"
         )
-    if values.min() < -tolerance:
-        np.fill_diagonal(values, 0)
-        raise InputError(
-            f"{origin} has a negative distance between {_first_pair(ids, values < -tolerance)}. "
-            f"{fix}"
-        )
+    if values.min() < -tolerance and values.max() <= tolerance:
+        raise InputError(f"{origin} has negative distances, and no positive one. {fix}")
 
 
 def _top(

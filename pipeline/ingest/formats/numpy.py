@@ -13,9 +13,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from embedgeom.ingest.arrays import SAVE_AGAIN, Reopened, Sliceable, as_array
-from embedgeom.ingest.containers import choose
-from embedgeom.ingest.contents import Array, Contents, Request
+from embedgeom.ingest.arrays import SAVE_AGAIN, Reopened, Sparse, as_array
+from embedgeom.ingest.contents import Array, Bundle, Request, Sliceable
 from embedgeom.ingest.limits import check_loaded_size
 from embedgeom.ingest.paths import open_binary
 from embedgeom.schemas.errors import InputError
@@ -66,7 +65,7 @@ def read_npy(request: Request) -> Array:
     return as_array(array, request.origin)
 
 
-def read_npz(request: Request) -> Contents:
+def read_npz(request: Request) -> Array | Bundle:
     with open_binary(request.url, block_size=2**16) as file, zipfile.ZipFile(file) as archive:
         members = {
             member.filename.removesuffix(".npy"): _member(request.url, file, archive, member)
@@ -76,11 +75,9 @@ def read_npz(request: Request) -> Contents:
     if {"format", "shape", "data"} <= members.keys():
         from scipy.sparse import load_npz
 
-        from embedgeom.ingest.networks import from_sparse
-
         with open_binary(request.url) as file:
-            return from_sparse(load_npz(file), request)
-    return choose(members, request)
+            return as_array(Sparse.of(load_npz(file)), request.origin)
+    return Bundle(members)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Zarr v2 and v3 stores, including those that xarray writes."""
 
 import base64
+import posixpath
+import zipfile
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +11,13 @@ import zarr
 from numpy.typing import NDArray
 
 from embedgeom.ingest import stored
-from embedgeom.ingest.arrays import Sliceable, as_array
-from embedgeom.ingest.containers import choose, chosen_name, with_columns
-from embedgeom.ingest.contents import Array, Request
+from embedgeom.ingest.arrays import as_array
+from embedgeom.ingest.contents import Array, Bundle, Request, Sliceable
+from embedgeom.ingest.formats.anndata import anndata_bundle, is_anndata
+from embedgeom.ingest.paths import open_binary
 from embedgeom.ingest.strict_zarr import read_only_store, strict
+from embedgeom.schemas.errors import InputError
+from embedgeom.storage.urls import is_local, locate
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,28 +43,35 @@ class _Unpacked:
         return np.where(np.isin(packed, self.missing), np.nan, values)
 
 
-def read_zarr(request: Request) -> Array:
-    root = zarr.open(read_only_store(request.url), mode="r")
+def read_zarr(request: Request) -> Array | Bundle:
+    origin = request.origin
+    is_zipped = origin.lower().endswith(".zip")
+    root = _unzipped(request) if is_zipped else zarr.open(read_only_store(request.url), mode="r")
     if isinstance(root, zarr.Array):
-        return as_array(decoded(root, request.origin), request.origin)
+        return as_array(decoded(root, origin), origin)
     if stored.MARK in root.attrs:
+        if is_zipped:
+            raise InputError(f"{origin} is a stored space in a zip file. Unpack it first.")
         return stored.read_space(request.url).as_array()
-    members = {
-        name: member
-        for name, member in root.members(max_depth=None)
-        if isinstance(member, zarr.Array)
-    }
-    arrays = {name: decoded(member, request.origin) for name, member in members.items()}
-    array = choose(arrays, request)
-    if array.about is not None and "item" in array.about:
-        return array
-    # xarray keeps the ids in the coordinate that is named after the first dimension.
-    name = chosen_name(arrays, request)
-    coordinate = next(iter(_dimension_names(members[name])), None)
-    if coordinate == name or coordinate not in arrays:
-        return array
-    known = {} if array.about is None else dict(array.about)
-    return with_columns(array, {"item": arrays[coordinate][:].tolist(), **known})
+    members = dict(sorted(root.members(max_depth=None)))
+    found: dict[str, Any] = {n: each for n, each in members.items() if isinstance(each, zarr.Array)}
+    groups = {name: each.attrs for name, each in members.items() if name not in found}
+    if is_anndata(groups):  # It leaves out chunks of zeros, of which its columns have many.
+        found |= {name: strict(each, origin) for name, each in found.items() if each.ndim > 1}
+        return anndata_bundle(found, groups, request.key)
+    axes = {n: axis for n, each in found.items() for axis in _dimension_names(each)[:1] if axis}
+    return Bundle({name: decoded(each, origin) for name, each in found.items()}, axes)
+
+
+def _unzipped(request: Request) -> Any:
+    """The outermost array or group, which may be in a folder of the archive."""
+    if not is_local(request.url):
+        raise InputError(f"{request.origin} is a zip file, which must be local. Copy or unpack it.")
+    with open_binary(request.url) as file, zipfile.ZipFile(file) as archive:
+        paths = [posixpath.split(name) for name in archive.namelist()]
+    roots = [folder for folder, name in paths if name in ("zarr.json", ".zarray", ".zgroup")]
+    store = zarr.storage.ZipStore(locate(request.url)[1], mode="r")
+    return zarr.open(store, path=min(roots, key=len, default=""), mode="r")
 
 
 def decoded(array: "zarr.Array[Any]", origin: str) -> Sliceable:
@@ -71,9 +83,9 @@ def decoded(array: "zarr.Array[Any]", origin: str) -> Sliceable:
     numeric = array.dtype.kind in "iuf"
     missing = [_number(mark) for mark in marks if mark is not None and numeric]
     missing = [mark for mark in missing if not np.isnan(mark)]
-    checked: Any = strict(array, origin)
+    checked = strict(array, origin)
     if not missing and not {"scale_factor", "add_offset"} & attributes.keys():
-        return checked  # type: ignore[no-any-return]
+        return checked
     scale, offset = attributes.get("scale_factor", 1), attributes.get("add_offset", 0)
     return _Unpacked(checked, float(scale), float(offset), tuple(missing))
 

@@ -6,23 +6,22 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import io, sparse
+from scipy import io
 
-from embedgeom.ingest.arrays import Sliceable
-from embedgeom.ingest.containers import choose, chosen_name, flattened
-from embedgeom.ingest.contents import Contents, Request
+from embedgeom.ingest.arrays import Sparse
+from embedgeom.ingest.contents import Bundle, Request, Sliceable
+from embedgeom.ingest.formats.nested import flattened
 from embedgeom.ingest.limits import check_loaded_size
-from embedgeom.ingest.networks import from_sparse
 from embedgeom.ingest.paths import open_binary
 from embedgeom.storage.urls import locate
 
 _HDF5_VERSION = 2
 
 
-def read_mat(request: Request) -> Contents:
+def read_mat(request: Request) -> Bundle:
     with open_binary(request.url) as file:
         if io.matlab.matfile_version(file)[0] == _HDF5_VERSION:
-            return choose(dict(_hdf5_variables(request.url)), request)
+            return Bundle(dict(_hdf5_variables(request.url)))
         filesystem, path = locate(request.url)
         check_loaded_size(filesystem.size(path), request.origin)
         variables = io.loadmat(file, simplify_cells=True)
@@ -30,9 +29,7 @@ def read_mat(request: Request) -> Contents:
     for name, array in arrays.items():
         if array.dtype.kind == "U":
             arrays[name] = np.char.rstrip(array)  # A character matrix is padded with spaces.
-    if sparse.issparse(matrix := arrays[chosen_name(arrays, request)]):
-        return from_sparse(matrix, request)
-    return choose(arrays, request)
+    return Bundle(arrays)
 
 
 @dataclass(frozen=True)
@@ -45,18 +42,21 @@ class _Transposed:
     dtype: Any
 
     def __getitem__(self, rows: slice) -> NDArray[Any]:
-        from embedgeom.ingest.hdf5_files import open_hdf5
+        from embedgeom.ingest.formats.hdf5 import open_hdf5
 
         with open_hdf5(self.url) as file:
             return np.ascontiguousarray(file[self.name][..., rows].T)
 
 
 def _hdf5_variables(url: str) -> Iterator[tuple[str, Sliceable]]:
-    from embedgeom.ingest.hdf5_files import datasets, open_hdf5
+    from embedgeom.ingest.formats.hdf5 import members, open_hdf5
 
     with open_hdf5(url) as file:
-        for name, dataset in datasets(file).items():
-            if name.startswith("#"):
+        for name, dataset in members(file, url):
+            if "MATLAB_sparse" in dataset.attrs and "data" in dataset:
+                yield name, _sparse(dataset)
+            is_inner = name.startswith("#") or "MATLAB_sparse" in dataset.parent.attrs
+            if is_inner or not getattr(dataset, "shape", None):
                 continue
             matlab_class = dataset.attrs.get("MATLAB_class")
             if matlab_class == b"char":
@@ -67,6 +67,13 @@ def _hdf5_variables(url: str) -> Iterator[tuple[str, Sliceable]]:
                     yield name, np.array([_text(cell[:]) for cell in cells])
             else:
                 yield name, _Transposed(url, name, dataset.shape[::-1], dataset.dtype)
+
+
+def _sparse(group: Any) -> Sparse:
+    """MATLAB compresses the columns."""
+    rows, starts = (group[name][:].astype(np.int64) for name in ("ir", "jc"))
+    shape = len(starts) - 1, int(group.attrs["MATLAB_sparse"])
+    return Sparse.of(Sparse(group["data"][:], rows, starts, shape).compressed().T)
 
 
 def _text(codes: NDArray[Any]) -> str:

@@ -8,18 +8,20 @@ import io
 import posixpath
 import re
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import IO, Any
 
 import numpy as np
+import pandas as pd
 from kaldiio import matio
 from numpy.typing import NDArray
 
 from embedgeom.ingest.arrays import as_array
-from embedgeom.ingest.containers import with_columns
-from embedgeom.ingest.contents import Array, Request
+from embedgeom.ingest.contents import Array, NoRows, Request
+from embedgeom.ingest.limits import check_loaded_size
 from embedgeom.ingest.paths import open_binary
+from embedgeom.ingest.source import ArrayRows
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage.files import reading
 from embedgeom.storage.urls import locate, redacted
@@ -52,13 +54,20 @@ class _Entries:
 
 
 def read_ark(request: Request) -> Array:
+    # Finding a place in a packed file means unpacking all before it, so that is read only once.
+    is_packed = not request.origin.lower().endswith(".ark")
     ids, places = [], []
+    kept: list[NDArray[Any]] = []
     with _buffered(request.url) as file:
         while key := (matio.read_token(file) or "").strip():
             ids.append(key)
             places.append((0, file.tell()))
-            _vector(file, request.url)
-    return _array(ids, [request.url], places, request.origin)
+            vector = _vector(file, request.url, len(kept[0]) if kept else None)
+            if is_packed:
+                check_loaded_size(file.tell(), request.origin)
+                kept.append(vector)
+    array = _array(ids, [request.url], places, request.origin)
+    return replace(array, rows=ArrayRows(np.array(kept))) if is_packed else array
 
 
 def read_scp(request: Request) -> Array:
@@ -82,18 +91,18 @@ def read_scp(request: Request) -> Array:
 
 def _buffered(url: str) -> IO[bytes]:
     """Entries take many small reads, each of which would otherwise be a call into fsspec."""
-    raw: Any = open_binary(url)
+    raw: Any = open_binary(url, compression="infer")
     return io.BufferedReader(raw, 2**16)
 
 
 def _array(ids: list[str], urls: list[str], places: list[tuple[int, int]], origin: str) -> Array:
     if not ids:
-        raise InputError(f"{origin} is empty. Check the path, or save it again.")
-    with reading(urls[0]), open_binary(urls[0]) as file:
+        raise NoRows(f"{origin} is empty. Check the path, or save it again.")
+    with reading(urls[0]), _buffered(urls[0]) as file:
         file.seek(places[0][1])
         first = _vector(file, urls[0])
     entries = _Entries(tuple(urls), np.array(places), (len(ids), len(first)), first.dtype)
-    return with_columns(as_array(entries, origin), {"item": ids})
+    return replace(as_array(entries, origin), about=pd.DataFrame({"item": ids}))
 
 
 def _found(archive: str, request: Request) -> str:

@@ -1,7 +1,6 @@
 """Odd-one-out trials, and the similarities that they imply."""
 
 import math
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +8,14 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from embedgeom.ingest import names, registry
+from embedgeom.ingest import names
 from embedgeom.ingest.cells import place
 from embedgeom.ingest.contents import Array, Contents, Request, Table
-from embedgeom.ingest.items import id_table, number_ids
+from embedgeom.ingest.formats.text import with_header
+from embedgeom.ingest.identity.roles import id_table, number_ids
+from embedgeom.ingest.kinds.matrices import Matrix
 from embedgeom.ingest.limits import check_matrix_size
-from embedgeom.ingest.matrices import Matrix
-from embedgeom.ingest.tables import with_header
 from embedgeom.schemas.errors import InputError
-from embedgeom.storage.urls import Location
 
 _FORM = "item_a,item_b,item_c,odd"
 
@@ -27,11 +25,6 @@ class Triplets(NamedTuple):
     """Distinct strings, in the order in which they first appear."""
     trials: NDArray[np.int64]
     """One row a trial, of positions in `ids`: the two that go together, then the odd one."""
-
-
-def read_triplets(path: Location) -> Triplets:
-    request = Request(os.fspath(path), kind="triplets")
-    return triplets_of(registry.read(request), request)
 
 
 def triplets_of(contents: Contents, request: Request) -> Triplets:
@@ -78,7 +71,7 @@ def _four_columns(contents: Contents, origin: str) -> pd.DataFrame:
         return pd.DataFrame(contents.load())
     if not isinstance(contents, Table):
         raise InputError(f"{origin} does not have four columns. Triplets are {_FORM}.")
-    cells = contents.cells
+    cells = contents.whole().cells
     if not contents.named:
         first = cells.iloc[0].fillna("").tolist()
         if len(first) >= 4 and first[3] in first[:3]:

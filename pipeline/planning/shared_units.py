@@ -1,0 +1,130 @@
+"""Cutting the two spaces of a pair to the units that they share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedgeom.ingest.identity.pairs import Basis, choose_basis
+from embedgeom.ingest.identity.spelling import positions
+from embedgeom.ingest.source import Source
+from embedgeom.jobs import units
+from embedgeom.jobs.spaces import Space
+from embedgeom.jobs.steps import Note
+from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.records import digest
+
+Shared = tuple[tuple[NDArray[Any], str], tuple[NDArray[Any], str]]
+"""For each of two spaces, the rows of their shared units, and a hash of those rows."""
+
+_LOW_OVERLAP = 0.9
+
+
+class Side(NamedTuple):
+    space: Space
+    source: Source
+
+
+@dataclass(frozen=True)
+class Match:
+    basis: Basis
+    a: Space
+    b: Space
+    notes: Sequence[Note]
+
+
+class Matcher:
+    """Spaces with the same items share the work of comparing them."""
+
+    def __init__(self, match: str) -> None:
+        self._match = match
+        self._centroids: dict[Space, Space] = {}
+        self._distinct: list[Side] = []
+        self._twin_of: dict[Space, int] = {}
+        self._shared: dict[tuple[int, int], tuple[Basis, Shared]] = {}
+        self._cuts: dict[tuple[Space, str], Space] = {}
+
+    def __call__(self, first: Side, second: Side) -> Match:
+        a, b = first.space, second.space
+        if (twins := (self._twin(first), self._twin(second))) not in self._shared:
+            basis = choose_basis(first.source, second.source, (a.name, b.name), self._match)
+            self._shared[twins] = basis, _shared_rows(basis, first, second)
+        basis, shared = self._shared[twins]
+        if basis.unit == "label":
+            a, b = self._by_label(a), self._by_label(b)
+        unit, n = basis.unit, len(shared[0][0])
+        if not n:
+            raise InputError(
+                f"{a.name!r} and {b.name!r} share no {unit}: one has {a.n}, such as "
+                f"{a.item_names[0].as_py()!r}, and the other {b.n}, such as "
+                f"{b.item_names[0].as_py()!r}. Give them the same {unit} names."
+            )
+        notes = []
+        if n < _LOW_OVERLAP * max(a.n, b.n):
+            message = (
+                f"Only {n} {unit}s are shared, of {a.n} in {a.name!r} and {b.n} in {b.name!r}."
+            )
+            notes.append(Note("low_overlap", message))
+        if basis.is_assumed and (first.source.is_file or second.source.is_file):
+            message = (
+                "No ids pair these files, so their rows are matched by position. If they are in "
+                'one order, match = "row" says so. If not, give each an items file.'
+            )
+            notes.append(Note("matched_by_row", message))
+        return Match(basis, self._cut(a, *shared[0]), self._cut(b, *shared[1]), notes)
+
+    def _twin(self, side: Side) -> int:
+        """The number of the first space that has the same items in the same rows."""
+        if side.space not in self._twin_of:
+            same = (at for at, other in enumerate(self._distinct) if _are_twins(side, other))
+            self._twin_of[side.space] = next(same, len(self._distinct))
+            if self._twin_of[side.space] == len(self._distinct):
+                self._distinct.append(side)
+        return self._twin_of[side.space]
+
+    def _by_label(self, space: Space) -> Space:
+        if space not in self._centroids:
+            self._centroids[space] = units.centroids(space)
+        return self._centroids[space]
+
+    def _cut(self, space: Space, rows: NDArray[Any], rows_hash: str) -> Space:
+        if (space, rows_hash) not in self._cuts:
+            self._cuts[space, rows_hash] = units.subset(space, rows)
+        return self._cuts[space, rows_hash]
+
+
+def _shared_rows(basis: Basis, first: Side, second: Side) -> Shared:
+    a, b = first.space, second.space
+    if basis.unit == "label":
+        for space in (a, b):
+            space.require("vectors", "distance", "dissimilarity")
+        if a.labels is None or b.labels is None:
+            raise InputError(f"All the labelled rows of {a.name!r} or {b.name!r} were left out.")
+        partners = positions(a.labels.names, b.labels.names)
+    else:
+        # From the source's rows to the space's, which are in order of id. -1 stays -1.
+        places = np.full(second.source.n_items + 1, -1)
+        places[b.numbers] = np.arange(b.n)
+        partners = places[a.numbers if basis.join is None else basis.join.positions[a.numbers]]
+    rows = np.flatnonzero(partners >= 0)
+    if basis.unit == "row":
+        rows = rows[np.argsort(a.numbers[rows], kind="stable")]
+    return (rows, digest(rows)), (partners[rows], digest(partners[rows]))
+
+
+def _are_twins(one: Side, other: Side) -> bool:
+    return (
+        one.source.n_items == other.source.n_items
+        and np.array_equal(one.space.numbers, other.space.numbers)
+        and _are_equal(vars(one.source.items), vars(other.source.items))
+    )
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    if isinstance(one, dict):
+        return one.keys() == other.keys() and all(_are_equal(one[k], other[k]) for k in one)
+    if isinstance(one, np.ndarray):
+        return bool(np.array_equal(one, other, equal_nan=True))
+    return type(one) is type(other) and bool(one == other)
