@@ -30,7 +30,7 @@ lint: dev
 	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)
-	$(INSTALL)
+	$(INSTALL) --group dev
 	$(BIN)/python docs/generate.py
 
 # OpenBLAS must pick its own kernels here, or every timing is of a slower processor.

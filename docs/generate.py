@@ -1,18 +1,24 @@
-"""Write the reference pages from the schemas and the registry of jobs: `make docs`."""
+"""Write the reference pages and the typed keywords from the schemas and the jobs: `make docs`."""
 
 import json
+import subprocess
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
+from embedgeom.api.keywords import STUDY_KEYWORDS, Call
 from embedgeom.jobs import registry
 from embedgeom.schemas.encoding import Encoding, Preprocess
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.schemas.study import Study
 
-NOTICE = "<!-- Written by docs/generate.py. Edit that or the source, and run `make docs`. -->"
+ROOT = Path(__file__).resolve().parents[1]
+
+NOTICE = "Written by docs/generate.py. Edit that or the source, and run `make docs`."
 
 STUDY_FILE = """# The study file
 
@@ -53,6 +59,29 @@ the versions, the resolved settings, the inputs' hashes, and each step's status 
 A table has the same columns whichever jobs ran. A value that was not computed is null, never 0 or
 NaN, and if its job ran, `notes` says why. Ids and labels are text, and rates are fractions. The
 columns in bold identify a row."""
+
+OPTIONS = f'''"""The typed keywords of the one-call functions. Each names the model that defines it.
+
+{NOTICE}
+"""
+
+from typing import Annotated, Any, Literal, TypedDict
+
+from embedgeom.api.keywords import PerSource'''
+
+# These are accepted, but mean something only in a study.
+UNLISTED = {"name", "source", "tags", "modality", "dataset"}
+STUDIES_ONLY = {"uncertainty", "sketch"}
+
+# The job whose keywords, and those of all before it, a function takes besides its own.
+BUILDS_ON = {
+    "ricci": "graph",
+    "flow": "ricci",
+    "features": "flow",
+    "heat": "flow",
+    "rsa": "flow",
+    "agreement": "features",
+}
 
 TYPES = {"string": "text", "integer": "integer", "number": "number", "boolean": "true or false"}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -134,11 +163,66 @@ def tables() -> Iterator[str]:
         yield markdown_table(["Column", "Type", "Job", "Meaning"], rows)
 
 
-def pages() -> dict[str, str]:
-    made = {"study-file.md": study_file(), "tables.md": tables()}
-    return {name: "\n\n".join([*blocks, NOTICE]) + "\n" for name, blocks in made.items()}
+def type_name(kind: Any) -> str:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return type_name(parts[0])
+    if origin is Literal:
+        return f"Literal{list(parts)}"
+    if origin in (Union, UnionType):
+        return " | ".join(map(type_name, parts))
+    if origin is not None:
+        return f"{origin.__name__}[{', '.join(map(type_name, parts))}]"
+    return {NoneType: "None", ...: "..."}.get(kind) or kind.__name__
+
+
+def keywords(model: type[BaseModel], names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        field = model.model_fields[name]
+        # A validator that runs first takes more than the field's own type.
+        is_coerced = any(isinstance(rule, BeforeValidator) for rule in field.metadata)
+        kind = "Any" if is_coerced else type_name(field.annotation)
+        if model is SpaceSpec and kind != "Any":
+            kind = f"PerSource[{kind}]"
+        yield f"    {name}: Annotated[{kind}, {model.__name__}]"
+        yield f'    """{field.description}"""'
+
+
+def options() -> Iterator[str]:
+    """A class for each job. The functions on labels take them as an argument, and `knn` its k."""
+    every = registry.jobs().values()
+    jobs = [job for job in every if (job.space or job.pair) and job.name not in STUDIES_ONLY]
+    yield OPTIONS
+    for model in (Call, SpaceSpec, Study, *(job.settings for job in jobs)):
+        yield f"from {model.__module__} import {model.__name__}"
+    yield "class SourceOptions(TypedDict, total=False):"
+    yield from keywords(Call, ["device", "memory"])
+    yield from keywords(Study, STUDY_KEYWORDS)
+    yield from keywords(SpaceSpec, [key for key in SpaceSpec.model_fields if key not in UNLISTED])
+    yield "class Options(SourceOptions, total=False):"
+    yield from keywords(Call, ["labels"])
+    for job in jobs:
+        base = "Source" if ".labels." in (job.space or job.pair).__module__ else ""
+        base = BUILDS_ON.get(job.name, base).title()
+        names = [key for key in job.settings.model_fields if (job.name, key) != ("neighbors", "k")]
+        yield f"class {job.name.title().replace('_', '')}Options({base}Options, total=False):"
+        yield from list(keywords(job.settings, names)) or ["    pass"]
+
+
+def tidied(source: str) -> str:
+    for command in ("check --fix-only --quiet", "format"):
+        ruff = [sys.executable, "-m", "ruff", *command.split(), "-"]
+        source = subprocess.check_output(ruff, input=source, cwd=ROOT, encoding="utf-8")
+    return source
+
+
+def files() -> dict[Path, str]:
+    pages = {"docs/study-file.md": study_file(), "docs/tables.md": tables()}
+    texts = {name: "\n\n".join([*page, f"<!-- {NOTICE} -->\n"]) for name, page in pages.items()}
+    texts["pipeline/api/options.py"] = tidied("\n".join(options()))
+    return {ROOT / name: text for name, text in texts.items()}
 
 
 if __name__ == "__main__":
-    for name, text in pages().items():
-        Path(__file__).with_name(name).write_text(text, encoding="utf-8")
+    for path, text in files().items():
+        path.write_text(text, encoding="utf-8")

@@ -26,3 +26,4 @@ from .api.results import open_results as open_results
 from .api.runner import run as run
 from .schemas.errors import InputError as InputError
 from .schemas.study import Study as Study
+from .schemas.versions import __version__ as __version__

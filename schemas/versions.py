@@ -1,6 +1,10 @@
-"""The versions of what users keep on disk."""
+"""The versions of the package, and of what users keep on disk."""
+
+from importlib.metadata import version
 
 from embedgeom.schemas.errors import InputError
+
+__version__ = version("embedgeom")
 
 STORE_FORMAT = 1
 RUN_FORMAT = 1

@@ -1,25 +1,34 @@
 """One-call functions for the geometry of graphs. Each runs the same steps as its job.
 
 A source is a NetworkX graph, a symmetric SciPy sparse array of lengths, an array or a file. From
-vectors or a matrix, the neighbour graph is built first. Further keywords are as in `measures`,
-and include the settings of the jobs that come before: `k_max=30`, `alpha=0`, `steps=20`.
+vectors or a matrix, the neighbour graph is built first. `length` names the edge attribute of a
+NetworkX graph that holds its lengths.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from embedgeom.api import options as typed
+from embedgeom.api.keywords import spelled_out
 from embedgeom.api.one_call import Measurement, measure
 from embedgeom.jobs import registry
+from embedgeom.jobs.graphs.ricci import RicciSettings
 
 if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
+_ALPHA = RicciSettings.model_fields["alpha"].default
+_AS_GRAPH = {"kind": "graph"}
 
-def neighbor_graph(x: Any, **options: Any) -> "nx.Graph[Any]":
+
+@spelled_out()
+def neighbor_graph(x: Any, **options: Unpack[typed.GraphOptions]) -> "nx.Graph[Any]":
     """The adaptive neighbour graph. Nodes are ids or row numbers, and edges have a `length`.
+
+    Exploring Geometric Representational Alignment through Ollivier Ricci Curvature and Ricci Flow.
 
     >>> list(neighbor_graph([0, 1, 3], k_max=1, normalize="none", lengths="distance").edges.data())
     [(0, 1, {'length': 1.0}), (1, 2, {'length': 2.0})]
@@ -27,13 +36,19 @@ def neighbor_graph(x: Any, **options: Any) -> "nx.Graph[Any]":
     return _as_networkx(_with_own_nodes(measure("graph", {"x": x}, options), x))
 
 
+@spelled_out(**_AS_GRAPH)
 def ollivier_ricci(
-    graph: Any, alpha: float = 0.5, length: str | None = None, **options: Any
+    graph: Any,
+    alpha: float = _ALPHA,
+    length: str | None = None,
+    **options: Unpack[typed.GraphOptions],
 ) -> "pd.DataFrame":
     """Each edge's exact curvature, in the columns `source`, `target` and `ricci`.
 
     `length` names an edge attribute of a NetworkX graph; without it every length is 1. A node
     keeps `alpha` of its mass. Directions and loops are ignored.
+
+    Ollivier (2007), Ricci Curvature of Metric Spaces.
 
     >>> import networkx as nx
     >>> ollivier_ricci(nx.complete_graph(3))
@@ -42,15 +57,20 @@ def ollivier_ricci(
     1       0       2   0.75
     2       1       2   0.75
     """
-    options = _by_job("ricci", {"kind": "graph", "alpha": alpha, **options}, length)
-    return _with_own_nodes(measure("ricci", {"graph": graph}, options), graph).tables["edges"]
+    routed = _by_job("ricci", {**_AS_GRAPH, "alpha": alpha, **options}, length)
+    return _with_own_nodes(measure("ricci", {"graph": graph}, routed), graph).tables["edges"]
 
 
-def ricci_flow(x: Any, length: str | None = None, **options: Any) -> "nx.Graph[Any]":
+@spelled_out()
+def ricci_flow(
+    x: Any, length: str | None = None, **options: Unpack[typed.FlowOptions]
+) -> "nx.Graph[Any]":
     """A new graph whose nodes have a `community`, and whose edges have a `flow_length`.
 
     Its `graph` dict holds `n_communities`, `modularity` and the other measures, and the table
     `communities`.
+
+    Ni and others (2019), Community Detection on Networks with Ricci Flow.
 
     >>> import networkx as nx
     >>> flowed = ricci_flow(nx.barbell_graph(4, 0))
@@ -61,26 +81,71 @@ def ricci_flow(x: Any, length: str | None = None, **options: Any) -> "nx.Graph[A
     return _as_networkx(_with_own_nodes(found, x))
 
 
-def features(x: Any, length: str | None = None, **options: Any) -> "pd.DataFrame":
+@spelled_out()
+def features(
+    x: Any, length: str | None = None, **options: Unpack[typed.FeaturesOptions]
+) -> "pd.DataFrame":
     """Which features differ between communities, strongest first: `f`, `p`, `q` and `selected`.
 
     The features are the numeric columns of `items`, or a NetworkX graph's node attributes.
+
+    Exploring Geometric Representational Alignment through Ollivier Ricci Curvature and Ricci Flow.
+
+    >>> import networkx as nx
+    >>> graph = nx.barbell_graph(4, 0)
+    >>> nx.set_node_attributes(graph, dict(enumerate([20, 22, 21, 23, 60, 62, 61, 63])), "age")
+    >>> nx.set_node_attributes(graph, dict(enumerate([1, 2, 3, 4, 1, 2, 3, 5])), "seat")
+    >>> features(graph)[["feature", "selected"]]
+      feature  selected
+    0     age      True
+    1    seat     False
     """
     return measure("features", {"x": x}, _by_job("features", options, length)).tables["features"]
 
 
-def heat(x: Any, y: Any, length: str | None = None, **options: Any) -> Measurement:
-    """The heat diffusion distance between two graphs: `heat`, `heat_time` and `heat_se`."""
+@spelled_out()
+def heat(
+    x: Any, y: Any, length: str | None = None, **options: Unpack[typed.HeatOptions]
+) -> Measurement:
+    """The heat diffusion distance between two graphs: `heat`, `heat_time` and `heat_se`.
+
+    Hammond and others (2013), Graph Diffusion Distance.
+
+    >>> import networkx as nx
+    >>> ring, path, star = nx.cycle_graph(8), nx.path_graph(8), nx.star_graph(7)
+    >>> heat(ring, path).heat < heat(ring, star).heat
+    True
+    """
     return measure("heat", {"x": x, "y": y}, _by_job("heat", options, length))
 
 
-def rsa(x: Any, y: Any, length: str | None = None, **options: Any) -> Measurement:
-    """Correlations of distances: `rsa_direct`, `rsa_geodesic`, `rsa_curvature` and their errors."""
+@spelled_out()
+def rsa(
+    x: Any, y: Any, length: str | None = None, **options: Unpack[typed.RsaOptions]
+) -> Measurement:
+    """Correlations of distances: `rsa_direct`, `rsa_geodesic`, `rsa_curvature` and their errors.
+
+    Kriegeskorte and others (2008), Representational Similarity Analysis.
+
+    >>> x = np.random.default_rng(0).normal(size=(60, 4))
+    >>> round(rsa(x, -x, method="spearman").rsa_direct, 6)
+    1.0
+    """
     return measure("rsa", {"x": x, "y": y}, _by_job("rsa", options, length))
 
 
-def agreement(x: Any, y: Any, length: str | None = None, **options: Any) -> Measurement:
-    """`curvature_kl`, `node_curvature_r`, `community_ari` and, with features, `shared_features`."""
+@spelled_out()
+def agreement(
+    x: Any, y: Any, length: str | None = None, **options: Unpack[typed.AgreementOptions]
+) -> Measurement:
+    """`curvature_kl`, `node_curvature_r`, `community_ari` and, with features, `shared_features`.
+
+    Exploring Geometric Representational Alignment through Ollivier Ricci Curvature and Ricci Flow.
+
+    >>> import networkx as nx
+    >>> agreement(nx.barbell_graph(4, 0), nx.ring_of_cliques(2, 4)).community_ari
+    1.0
+    """
     return measure("agreement", {"x": x, "y": y}, _by_job("agreement", options, length))
 
 

@@ -1,23 +1,28 @@
 """One-call functions for the geometry of vectors. Each runs the same steps as its job.
 
-A source is an array or a file. Further keywords are the job's settings (`k=30`), a space's
-(`normalize="none"`, `kind="distance"`, `items=...`) or the study's (`seed`, `preset`), and
-`device`. As in a study, rows are scaled to unit length unless `normalize` says otherwise. Two
-sources are matched row by row unless they have ids. Notes arrive as warnings.
+A source is an array or a file. As in a study, rows are scaled to unit length unless `normalize`
+says otherwise. Two sources are matched row by row unless they have ids. Notes arrive as warnings.
 """
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from embedgeom.api import options as typed
+from embedgeom.api.keywords import spelled_out
 from embedgeom.api.one_call import Measurement, measure, session
 from embedgeom.jobs import search
 from embedgeom.jobs.geometry.neighbors import NeighborsSettings
 from embedgeom.jobs.job import check_k
 
+_AS_GIVEN = {"normalize": "none", "kind": "vectors"}
 
-def knn(x: Any, k: int = 50, **options: Any) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+
+@spelled_out(**_AS_GIVEN)
+def knn(
+    x: Any, k: int = 50, **options: Unpack[typed.NeighborsOptions]
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """The exact Euclidean distances to each row's k nearest other rows, and their indices.
 
     Rows are used as given. Ties go to the lower row.
@@ -26,8 +31,7 @@ def knn(x: Any, k: int = 50, **options: Any) -> tuple[NDArray[np.float64], NDArr
     >>> distances.ravel().tolist(), indices.ravel().tolist()
     ([1.0, 1.0, 4.0], [1, 0, 1])
     """
-    options = {"normalize": "none", "kind": "vectors", **options, "k": k}
-    with session("neighbors", {"x": x}, options) as active:
+    with session("neighbors", {"x": x}, {**_AS_GIVEN, **options, "k": k}) as active:
         (space,) = active.spaces
         check_k(space, space.config[NeighborsSettings])
         near = active.compute(lambda: search.nearest(space, k))
@@ -38,8 +42,13 @@ def knn(x: Any, k: int = 50, **options: Any) -> tuple[NDArray[np.float64], NDArr
     return distances[order], space.row_numbers[indices[order]].astype(np.int64)
 
 
-def dimension(x: Any, **options: Any) -> Measurement:
+@spelled_out()
+def dimension(x: Any, **options: Unpack[typed.DimensionOptions]) -> Measurement:
     """Intrinsic dimension: `id_mle`, `id_twonn`, and the tables `points` and `dimensions`.
+
+    Levina and Bickel (2004), Maximum Likelihood Estimation of Intrinsic Dimension.
+    Facco and others (2017), Estimating the Intrinsic Dimension of Datasets by a Minimal
+    Neighborhood Information.
 
     >>> square = np.random.default_rng(0).uniform(size=(2000, 2))
     >>> round(dimension(square, normalize="none").id_mle)
@@ -48,8 +57,11 @@ def dimension(x: Any, **options: Any) -> Measurement:
     return measure("dimension", {"x": x}, options)
 
 
-def curvature(x: Any, **options: Any) -> Measurement:
+@spelled_out()
+def curvature(x: Any, **options: Unpack[typed.CurvatureOptions]) -> Measurement:
     """Extrinsic curvature: `mean_curvature`, `log10_gauss_curvature`, and the table `points`.
+
+    Upadhyay (2026), Riemannian Geometry of Multimodal Biometric Embedding Spaces.
 
     >>> sphere = np.random.default_rng(0).normal(size=(2000, 3))
     >>> round(curvature(sphere).mean_curvature, 1)
@@ -58,28 +70,65 @@ def curvature(x: Any, **options: Any) -> Measurement:
     return measure("curvature", {"x": x}, options)
 
 
-def compactness(x: Any, labels: ArrayLike | None = None, **options: Any) -> Measurement:
-    """Cosine distances within labels (`intra`) and between them (`inter`); `compactness_gap`."""
+@spelled_out()
+def compactness(
+    x: Any, labels: ArrayLike | None = None, **options: Unpack[typed.CompactnessOptions]
+) -> Measurement:
+    """Cosine distances within labels (`intra`) and between them (`inter`); `compactness_gap`.
+
+    Upadhyay (2026), Riemannian Geometry of Multimodal Biometric Embedding Spaces.
+
+    >>> found = compactness([[1, 0], [2, 0], [0, 1], [0, 3]], ["a", "a", "b", "b"])
+    >>> round(found.intra, 6), round(found.inter, 6)
+    (0.0, 1.0)
+    """
     return measure("compactness", {"x": x}, {"labels": labels, **options})
 
 
-def spectrum(x: Any, **options: Any) -> Measurement:
-    """The neighbour graph's Laplacian: `spectral_gap`, `n_components`, and the table `spectra`."""
+@spelled_out()
+def spectrum(x: Any, **options: Unpack[typed.SpectrumOptions]) -> Measurement:
+    """The neighbour graph's Laplacian: `spectral_gap`, `n_components`, and the table `spectra`.
+
+    Belkin and Niyogi (2003), Laplacian Eigenmaps for Dimensionality Reduction and Data
+    Representation.
+
+    >>> spectrum([0, 1, 2, 100, 101, 102], k=2, normalize="none").n_components
+    2
+    """
     return measure("spectrum", {"x": x}, options)
 
 
-def spectral(x: Any, y: Any, **options: Any) -> float:
-    """The distance between two spaces' Laplacian spectra. They need no rows in common."""
+@spelled_out()
+def spectral(x: Any, y: Any, **options: Unpack[typed.SpectrumOptions]) -> float:
+    """The distance between two spaces' Laplacian spectra. They need no rows in common.
+
+    Upadhyay (2026), Riemannian Geometry of Multimodal Biometric Embedding Spaces.
+
+    >>> x = np.random.default_rng(0).normal(size=(100, 4))
+    >>> round(spectral(x, -x[::-1]), 6)
+    0.0
+    """
     return float(measure("spectrum", {"x": x, "y": y}, options).spectral)
 
 
-def id_mismatch(x: Any, y: Any, **options: Any) -> float:
-    """The size of the difference in intrinsic dimension. The spaces need no rows in common."""
+@spelled_out()
+def id_mismatch(x: Any, y: Any, **options: Unpack[typed.DimensionOptions]) -> float:
+    """The size of the difference in intrinsic dimension. The spaces need no rows in common.
+
+    Upadhyay (2026), Riemannian Geometry of Multimodal Biometric Embedding Spaces.
+
+    >>> cube = np.random.default_rng(0).uniform(size=(500, 3))
+    >>> round(id_mismatch(cube, cube[:, :2], normalize="none"))
+    1
+    """
     return float(measure("dimension", {"x": x, "y": y}, options).id_mismatch)
 
 
-def cka(x: Any, y: Any, *, debiased: bool = False, **options: Any) -> float:
+@spelled_out()
+def cka(x: Any, y: Any, *, debiased: bool = False, **options: Unpack[typed.CkaOptions]) -> float:
     """Linear centred kernel alignment.
+
+    Kornblith and others (2019), Similarity of Neural Network Representations Revisited.
 
     >>> round(cka([1, 2, 3, 4, 5], [1, 3, 2, 5, 4], normalize="none"), 6)
     0.64
@@ -88,21 +137,55 @@ def cka(x: Any, y: Any, *, debiased: bool = False, **options: Any) -> float:
     return float(values["cka_debiased" if debiased else "cka"])
 
 
-def gw(x: Any, y: Any, **options: Any) -> Measurement:
-    """Entropic Gromov-Wasserstein distance: `gw`, `gw_independent` and `gw_converged`."""
+@spelled_out()
+def gw(x: Any, y: Any, **options: Unpack[typed.GwOptions]) -> Measurement:
+    """Entropic Gromov-Wasserstein distance: `gw`, `gw_independent` and `gw_converged`.
+
+    Mémoli (2011), Gromov-Wasserstein Distances and the Metric Approach to Object Matching.
+    Peyré and Cuturi (2019), Computational Optimal Transport.
+
+    >>> x = np.random.default_rng(0).normal(size=(40, 3))
+    >>> found = gw(x, x[::-1])
+    >>> found.gw < found.gw_independent
+    True
+    """
     return measure("gw", {"x": x, "y": y}, options)
 
 
-def matching(x: Any, y: Any, **options: Any) -> Measurement:
-    """How well held-out rows are matched after PCA and CCA: `eer`, `eer_sd` and `auc`."""
+@spelled_out()
+def matching(x: Any, y: Any, **options: Unpack[typed.MatchingOptions]) -> Measurement:
+    """How well held-out rows are matched after PCA and CCA: `eer`, `eer_sd` and `auc`.
+
+    Hotelling (1936), Relations between Two Sets of Variates.
+    Upadhyay (2026), Riemannian Geometry of Multimodal Biometric Embedding Spaces.
+
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=(100, 8))
+    >>> matching(x, x @ rng.normal(size=(8, 12)), normalize="none").eer
+    0.0
+    """
     return measure("matching", {"x": x, "y": y}, options)
 
 
-def mutual_knn(x: Any, y: Any, **options: Any) -> float:
-    """The mean share of a row's neighbours that both spaces list."""
+@spelled_out()
+def mutual_knn(x: Any, y: Any, **options: Unpack[typed.MutualKnnOptions]) -> float:
+    """The mean share of a row's neighbours that both spaces list.
+
+    Huh and others (2024), The Platonic Representation Hypothesis.
+
+    >>> mutual_knn([0, 1, 3, 7], [0, 2, 3, 7], k=1, normalize="none")
+    0.75
+    """
     return float(measure("mutual_knn", {"x": x, "y": y}, options).mutual_knn)
 
 
-def procrustes(x: Any, y: Any, **options: Any) -> float:
-    """The angle between two centred spaces after the best rotation."""
+@spelled_out()
+def procrustes(x: Any, y: Any, **options: Unpack[typed.ProcrustesOptions]) -> float:
+    """The angle between two centred spaces after the best rotation.
+
+    Williams and others (2021), Generalized Shape Metrics on Neural Representations.
+
+    >>> round(procrustes([-1, 0, 1], [-1, 1, 0], normalize="none") / np.pi, 4)
+    0.3333
+    """
     return float(measure("procrustes", {"x": x, "y": y}, options).procrustes)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from embedgeom.api.keywords import STUDY_KEYWORDS, Call
 from embedgeom.execution import cluster
 from embedgeom.execution.engine import Engine
 from embedgeom.execution.worker import Failure, ShardContext, Skipped
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SPACE_OPTIONS = {"labels", *SpaceSpec.model_fields} - {"source"}
-_STUDY_OPTIONS = ("match", "seed", "preset", "chunk_rows")
 
 
 class MeasureWarning(UserWarning):
@@ -106,8 +106,8 @@ def session(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) ->
     An option for a space, such as `kind`, may be a tuple with one value for each source.
     """
     settings = dict(options)
-    device, memory = settings.pop("device", "cpu"), settings.pop("memory", None)
     unnamed = settings.pop("unnamed_values", None)
+    device, memory = (settings.pop(key, getattr(Call(), key)) for key in ("device", "memory"))
     hardware = cluster.Hardware(device, memory=memory, in_process=True)
     study = _study(job, sources, settings)
     variant = variants(study)[0]
@@ -133,12 +133,12 @@ def _study(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) -> 
         elif key in _SPACE_OPTIONS:
             for space, each in zip(spaces, _one_a_source(key, value, len(spaces)), strict=True):
                 space.update({} if each is None else {key: each})
-        elif key in _STUDY_OPTIONS or (key in registry.jobs() and key != job):
+        elif key in STUDY_KEYWORDS or (key in registry.jobs() and key != job):
             general[key] = value
         elif key in Study.model_fields:
             raise InputError(f"{key!r} is for a whole study. Use embedgeom.run.")
         else:
-            hint = suggestion(key, [*settings, *_SPACE_OPTIONS, *_STUDY_OPTIONS])
+            hint = suggestion(key, [*settings, *_SPACE_OPTIONS, *STUDY_KEYWORDS])
             raise InputError(f"{job} has no option {key!r}. {hint}")
     for space in spaces:
         if "labels" in space:
@@ -149,7 +149,9 @@ def _study(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) -> 
 
 
 def _one_a_source(key: str, value: Any, n_sources: int) -> tuple[Any, ...]:
-    if not isinstance(value, tuple) or (key == "labels" and not any(map(np.ndim, value))):
+    if not isinstance(value, tuple) or not value:
+        return (value,) * n_sources
+    if key == "labels" and not any(map(np.ndim, value)):
         return (value,) * n_sources
     if len(value) != n_sources:
         raise InputError(f"{key} has {len(value)} values for {n_sources} sources. Give one each.")

@@ -22,9 +22,9 @@ from embedgeom.schemas.errors import InputError
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        from importlib.metadata import version
+        from embedgeom.schemas.versions import __version__
 
-        print(version("embedgeom"))
+        print(__version__)
         raise typer.Exit
 
 

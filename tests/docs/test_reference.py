@@ -9,8 +9,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("exampl
 
 
 def test_the_generated_pages_are_current():
-    pages = runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]()
-    stale = [name for name, text in pages.items() if (ROOT / "docs" / name).read_text() != text]
+    files = runpy.run_path(str(ROOT / "docs/generate.py"))["files"]()
+    stale = [path.name for path, text in files.items() if path.read_text("utf-8") != text]
     assert not stale, "run `make docs`"
 
 

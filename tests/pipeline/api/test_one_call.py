@@ -1,4 +1,6 @@
+import inspect
 import pickle
+from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
@@ -72,3 +74,33 @@ def test_the_callers_array_is_not_changed():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(embedgeom.InputError, match=message):
         embedgeom.mutual_knn(X, Y, **options)
+
+
+def test_the_signature_and_help_show_each_keyword_with_its_default():
+    parameters = inspect.signature(embedgeom.ricci_flow).parameters
+    defaults = {name: parameters[name].default for name in ("steps", "alpha", "k_max", "device")}
+    assert defaults == {"steps": 10, "alpha": 0.5, "k_max": 20, "device": "cpu"}
+    assert parameters["steps"].annotation is int
+    assert "min_size = 3\n    A smaller community" in embedgeom.ricci_flow.__doc__
+
+
+@pytest.mark.parametrize("name", ["knn", "mutual_knn", "agreement"])
+def test_the_defaults_in_a_signature_are_the_ones_used(name):
+    function, sources = getattr(embedgeom, name), [X] if name == "knn" else [X, Y]
+    bound = inspect.signature(function).bind(*sources)
+    bound.apply_defaults()
+    found, expected = function(**bound.arguments), function(*sources)
+    np.testing.assert_equal(getattr(found, "values", found), getattr(expected, "values", expected))
+
+
+def test_every_one_call_function_has_typed_keywords_and_an_example():
+    public = [getattr(embedgeom, name) for name in embedgeom.__all__]
+    measures = [f for f in public if inspect.isfunction(f) and f.__module__.endswith("measures")]
+    assert len(measures) >= 19
+    for function in measures:
+        assert "seed" in inspect.signature(function).parameters, function
+        assert ">>> " in function.__doc__, function
+
+
+def test_the_version_is_the_installed_one():
+    assert embedgeom.__version__ == version("embedgeom")

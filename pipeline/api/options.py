@@ -1,0 +1,206 @@
+"""The typed keywords of the one-call functions. Each names the model that defines it.
+
+Written by docs/generate.py. Edit that or the source, and run `make docs`.
+"""
+
+from typing import Annotated, Any, Literal, TypedDict
+
+from embedgeom.api.keywords import Call, PerSource
+from embedgeom.jobs.geometry.curvature import CurvatureSettings
+from embedgeom.jobs.geometry.dimension import DimensionSettings
+from embedgeom.jobs.geometry.spectrum import SpectrumSettings
+from embedgeom.jobs.graphs.features import FeaturesSettings
+from embedgeom.jobs.graphs.flow import FlowSettings
+from embedgeom.jobs.graphs.graph import GraphSettings
+from embedgeom.jobs.graphs.ricci import RicciSettings
+from embedgeom.jobs.pairs.gw import GwSettings
+from embedgeom.jobs.pairs.heat import HeatSettings
+from embedgeom.jobs.pairs.matching import MatchingSettings
+from embedgeom.jobs.pairs.mutual_knn import MutualKnnSettings
+from embedgeom.jobs.pairs.rsa import RsaSettings
+from embedgeom.jobs.search import NeighborsSettings
+from embedgeom.schemas.space import SpaceSpec
+from embedgeom.schemas.study import Study
+
+
+class SourceOptions(TypedDict, total=False):
+    device: Annotated[Literal["auto", "cpu", "gpu"], Call]
+    """Where the dense work runs."""
+    memory: Annotated[int | str | None, Call]
+    """A limit, in bytes or as text such as `4GB`."""
+    match: Annotated[Literal["auto", "item", "label", "row"], Study]
+    """What a pair's units are. `auto` tries shared items, then labels, then rows."""
+    seed: Annotated[int, Study]
+    """The source of all randomness."""
+    preset: Annotated[Literal["paper"] | None, Study]
+    """`paper` follows the papers' text wherever a default departs from it."""
+    chunk_rows: Annotated[int | None, Study]
+    """Rows a shard. It changes no result. The default follows from the job and the memory."""
+    key: Annotated[PerSource[str | None], SpaceSpec]
+    """Which array or column to read, when the file holds several."""
+    kind: Annotated[
+        PerSource[Literal["vectors", "distance", "similarity", "triplets", "graph"] | None],
+        SpaceSpec,
+    ]
+    """What the source holds. The default is `vectors`."""
+    items: Annotated[Any, SpaceSpec]
+    """CSV files (or DataFrames) with columns `item` and/or `label`; other columns are features."""
+    id: Annotated[PerSource[str | None], SpaceSpec]
+    """The column that holds the ids, where several could."""
+    label: Annotated[PerSource[str | None], SpaceSpec]
+    """The column that holds the labels. The default is `label`, if there is one."""
+    unlabelled: Annotated[Any, SpaceSpec]
+    """The label values that mean no label. `[]` makes every value a class."""
+    values: Annotated[PerSource[Literal["length", "strength", "ignore"] | None], SpaceSpec]
+    """What the values on a graph's edges are. A `strength` is the inverse of a length."""
+    dtype: Annotated[
+        PerSource[Literal["float16", "bfloat16", "float32", "float64", "int8", "uint8"] | None],
+        SpaceSpec,
+    ]
+    """The type of the numbers in a column that holds each vector as bytes."""
+    normalize: Annotated[PerSource[Literal["l2", "zscore", "none"]], SpaceSpec]
+    """`l2` scales rows to unit length; `zscore` standardises columns."""
+    on_invalid: Annotated[PerSource[Literal["error", "drop"]], SpaceSpec]
+    """What to do with rows that hold NaN or infinity, or are all zero under `l2`."""
+    duplicate_tolerance: Annotated[PerSource[float], SpaceSpec]
+    """Rows are duplicates within this share of the median distance to the 10th neighbour."""
+    max_similarity: Annotated[PerSource[float | None], SpaceSpec]
+    """The similarity of an item to itself, when the matrix's diagonal does not say."""
+
+
+class Options(SourceOptions, total=False):
+    labels: Annotated[Any, Call]
+    """One label a row."""
+
+
+class NeighborsOptions(Options, total=False):
+    method: Annotated[Literal["exact", "approximate"], NeighborsSettings]
+    """`approximate` is for very large spaces. It may miss neighbours: see `neighbors_recall`."""
+    probes: Annotated[int, NeighborsSettings]
+    """For `approximate`: the index's cells to look in. More find more, and take longer."""
+
+
+class DimensionOptions(Options, total=False):
+    k: Annotated[int, DimensionSettings]
+    """Neighbours for `id_mle`. The `dimensions` table also has k = 10, 20 and 50."""
+    average: Annotated[Literal["mean", "median", "harmonic"], DimensionSettings]
+    """How the points' estimates become one. scikit-dimension's default is `harmonic`."""
+    mismatch: Annotated[Literal["mle", "twonn"], DimensionSettings]
+    """The estimate that `id_mismatch` compares."""
+
+
+class CurvatureOptions(Options, total=False):
+    k: Annotated[int, CurvatureSettings]
+    """Neighbours in each fit."""
+    m: Annotated[int | None, CurvatureSettings]
+    """The tangent's dimension, at most k - 2 and width - 1. The default is `id_mle`, rounded."""
+    ridge: Annotated[float, CurvatureSettings]
+    """The penalty on the fitted form, for offsets of unit size."""
+    tangent: Annotated[Literal["centered", "point"], CurvatureSettings]
+    """Principal directions about the neighbours' mean, or about the `point` as in the paper."""
+    form: Annotated[Literal["shape", "paper"], CurvatureSettings]
+    """`shape` gives a unit sphere curvature 1. `paper` is the paper's equation 10."""
+
+
+class CompactnessOptions(SourceOptions, total=False):
+    pass
+
+
+class SpectrumOptions(Options, total=False):
+    k: Annotated[int, SpectrumSettings]
+    """Neighbours that each point is joined to."""
+    count: Annotated[int, SpectrumSettings]
+    """Eigenvalues to keep, after the first zero."""
+    laplacian: Annotated[Literal["unnormalized", "normalized"], SpectrumSettings]
+    """`unnormalized` is D - W."""
+    weights: Annotated[Literal["gaussian", "binary"], SpectrumSettings]
+    """`gaussian` is exp(-d^2 / 2 sigma^2), with sigma the median distance to a neighbour."""
+
+
+class GraphOptions(Options, total=False):
+    k_min: Annotated[int, GraphSettings]
+    """Neighbours that the point in the sparsest region lists."""
+    k_max: Annotated[int, GraphSettings]
+    """Neighbours that the point in the densest region lists."""
+    lengths: Annotated[Literal["unit", "distance"], GraphSettings]
+    """Each edge's length: 1, or the distance between its ends. A given graph keeps its own."""
+
+
+class RicciOptions(GraphOptions, total=False):
+    alpha: Annotated[float, RicciSettings]
+    """The share of its mass that a node keeps. The rest is spread evenly over its neighbours."""
+
+
+class FlowOptions(RicciOptions, total=False):
+    steps: Annotated[int, FlowSettings]
+    """Steps of the flow. Each is stored, so a longer flow continues from a shorter one."""
+    min_size: Annotated[int, FlowSettings]
+    """A smaller community is merged into a neighbouring one."""
+    exact_nodes: Annotated[int, FlowSettings]
+    """Above this many nodes, steps after the first use paths of at most three hops."""
+
+
+class FeaturesOptions(FlowOptions, total=False):
+    top: Annotated[int, FeaturesSettings]
+    """The most features to select."""
+    level: Annotated[float, FeaturesSettings]
+    """A selected feature's q, or its p with no correction, is under this."""
+    correction: Annotated[Literal["bh", "none"], FeaturesSettings]
+    """`bh` is Benjamini and Hochberg's control of the false discovery rate."""
+
+
+class CkaOptions(Options, total=False):
+    pass
+
+
+class GwOptions(Options, total=False):
+    epsilon: Annotated[Literal["auto"] | float, GwSettings]
+    """The entropy's weight. `auto` is 0.1 x the product of the costs' standard deviations."""
+    max_units: Annotated[int, GwSettings]
+    """Above this, the distance is the mean over samples of this many units."""
+    samples: Annotated[int, GwSettings]
+    """How many such samples."""
+
+
+class MatchingOptions(Options, total=False):
+    components: Annotated[int, MatchingSettings]
+    """Principal components of each space to keep."""
+    split: Annotated[Literal["auto", "label", "unit"], MatchingSettings]
+    """What to hold out. `auto` takes whole labels if the units have 20 or more."""
+    test_share: Annotated[float, MatchingSettings]
+    """The share of the units, or of the labels, to hold out."""
+    max_test_units: Annotated[int, MatchingSettings]
+    """The most held-out units to score."""
+    repeats: Annotated[int, MatchingSettings]
+    """Random splits to average over."""
+    limit_components: Annotated[bool, MatchingSettings]
+    """Keep the components under half the training units, above which CCA is always perfect."""
+
+
+class HeatOptions(FlowOptions, total=False):
+    exact_units: Annotated[int, HeatSettings]
+    """Above this many units, the distance is estimated from random probes."""
+    probes: Annotated[int, HeatSettings]
+    """Random probes for an estimate. Four times as many halve `heat_se`."""
+
+
+class RsaOptions(FlowOptions, total=False):
+    method: Annotated[Literal["pearson", "spearman"], RsaSettings]
+    """The kind of correlation."""
+    exact_units: Annotated[int, RsaSettings]
+    """Above this many units, only distances from a sample of sources are compared."""
+    sources: Annotated[int, RsaSettings]
+    """Sources in that sample. Four times as many halve the standard errors."""
+
+
+class AgreementOptions(FeaturesOptions, total=False):
+    pass
+
+
+class MutualKnnOptions(Options, total=False):
+    k: Annotated[int, MutualKnnSettings]
+    """Neighbours of each unit to compare."""
+
+
+class ProcrustesOptions(Options, total=False):
+    pass
