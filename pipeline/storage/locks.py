@@ -1,9 +1,8 @@
-"""Locks that end with their process: `flock` in a folder, a renewed lease on an object store.
+"""Locks that end with their process: `filelock`'s in a folder, a renewed lease on an object store.
 
 They save work and give clear refusals. No table's correctness rests on one.
 """
 
-import fcntl
 import os
 import random
 import socket
@@ -15,6 +14,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from datetime import UTC, datetime
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from embedgeom.storage.files import file_sizes
 from embedgeom.storage.outages import Outage, using_storage
 from embedgeom.storage.urls import is_local, locate
@@ -24,6 +25,7 @@ LEASE_SECONDS = 20.0
 
 _RENEWALS_A_LEASE = 10
 _POLL_SECONDS = 0.2
+_HOLDER = ".holder"
 
 
 class Busy(Exception):
@@ -32,7 +34,7 @@ class Busy(Exception):
 
 def holding(url: str) -> AbstractContextManager[None]:
     """Hold the lock at `url`, or raise `Busy`."""
-    return _flock(Path(locate(url)[1])) if is_local(url) else _lease(url)
+    return _file_lock(Path(locate(url)[1])) if is_local(url) else _lease(url)
 
 
 @contextmanager
@@ -55,14 +57,11 @@ def waiting_for(url: str, say: Callable[[str], None]) -> Iterator[None]:
 def is_held(url: str) -> bool:
     if not is_local(url):
         return _live_holder(url) is not None
-    try:
-        with open(locate(url)[1], "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except FileNotFoundError:
+    if not os.path.exists(path := locate(url)[1]):
         return False
-    except BlockingIOError:
-        return True
-    return False
+    with suppress(Timeout), FileLock(path, timeout=0):
+        return False
+    return True
 
 
 def _this_process() -> str:
@@ -71,37 +70,30 @@ def _this_process() -> str:
 
 
 @contextmanager
-def _flock(path: Path) -> Iterator[None]:
-    """Leaves nothing behind: neither the file nor the folders made for it, if they are empty."""
+def _file_lock(path: Path) -> Iterator[None]:
+    """Leaves nothing behind: neither its files nor the folders made for them, if they are empty."""
     made = [folder for folder in path.parents if not folder.exists()]
-    descriptor = _open_locked(path)
+    # Windows lets nobody else read a locked file, so the holder's name has a file of its own.
+    holder = path.with_name(path.name + _HOLDER)
+    lock = FileLock(path, thread_local=False)
+    try:
+        lock.acquire(timeout=_POLL_SECONDS)  # `is_held` takes it for a moment.
+    except Timeout:
+        with suppress(OSError):
+            raise Busy(holder.read_text("utf-8")) from None
+        raise Busy("another process") from None
     try:
         with suppress(OSError):  # The name is a courtesy, which a full disk may refuse.
-            os.ftruncate(descriptor, 0)
-            os.write(descriptor, _this_process().encode())
+            holder.write_text(_this_process(), "utf-8")
         yield
     finally:
         with suppress(OSError):
+            holder.unlink(missing_ok=True)
             path.unlink()
+        lock.release()
+        with suppress(OSError):
             for folder in made:
                 folder.rmdir()
-        os.close(descriptor)
-
-
-def _open_locked(path: Path) -> int:
-    while True:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # The last holder deletes the file as it leaves, perhaps between any two of these calls.
-        with suppress(FileNotFoundError), ExitStack() as stack:
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-            stack.callback(os.close, descriptor)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Busy(os.read(descriptor, 200).decode() or "another process") from None
-            if os.path.samestat(os.fstat(descriptor), path.stat()):
-                stack.pop_all()
-                return descriptor
 
 
 @contextmanager
