@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.schemas.records import Array, Record, describe, digest
+from embedgeom.schemas.versions import plugin_versions
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -198,6 +199,13 @@ class StepKind:
         return f"{self.job}.{self.function.__name__.lstrip('_')}"
 
     @cached_property
+    def full_version(self) -> str:
+        """A plug-in's includes its package's, since an upgrade may change any of its code."""
+        module = self.function.__module__
+        packages = {} if module.startswith("embedgeom.") else plugin_versions(module)
+        return ", ".join([str(self.version), *map(" ".join, packages.items())])
+
+    @cached_property
     def _signature(self) -> inspect.Signature:
         signature = inspect.signature(self.function)
         return signature.replace(parameters=list(signature.parameters.values())[1:])
@@ -275,7 +283,7 @@ class Step:
             for name, value in self.arguments.items()
             if name != self.kind.capacity
         }
-        return {"step": self.kind.name, "version": str(self.kind.version), **arguments}
+        return {"step": self.kind.name, "version": self.kind.full_version, **arguments}
 
     @cached_property
     def key(self) -> str:
