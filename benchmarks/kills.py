@@ -2,8 +2,9 @@
 
     python benchmarks/kills.py [random | workers]
 
-Each night changes the data and kills the run until it gets through. After every kill the published
-tables must be the last night's or this night's, and in the end they must equal a clean run's.
+Each night changes the data and kills the run until it gets through. After every kill, each file in
+`out` must be whole, and the last night's or this night's. `open_results` and `runs/.current` must
+each give one run's tables. In the end they must equal a clean run's.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from common import PAPER_JOBS
 
 import embedgeom
 from support import faults
-from support.studies import assert_same_tables, write_study
+from support.studies import assert_same_tables, assert_shows_whole, write_study
 
 GRAPH_JOBS = ["graph", "ricci", "flow", "heat", "rsa", "agreement"]
 
@@ -56,6 +57,26 @@ def is_killed(study, delay):
     return process.returncode != 0
 
 
+def check_after_kill(out, last, clean):
+    """Whether this night's run was published."""
+
+    def one_run(folder):
+        shown = embedgeom.open_results(folder)
+        is_new = shown.table("spaces").n_items[0] == clean.table("spaces").n_items[0]
+        assert_same_tables(shown, expected := clean if is_new else last)
+        assert_shows_whole(shown.folder, expected)
+        return expected
+
+    assert_shows_whole(out, last, clean)
+    if (current := out / "runs" / ".current").exists():
+        assert_shows_whole(current, one_run(current))
+    if (report := out / "report.html").exists():
+        page = report.read_text("utf-8")
+        assert "</html>" in page[-200:]
+        assert f"Run {embedgeom.open_results(out).manifest['id']}" in page
+    return one_run(out) is clean
+
+
 def at_random_times(folder, options):
     chance, out = random.Random(0), folder / "results"
     kills = night = 0
@@ -64,16 +85,16 @@ def at_random_times(folder, options):
     while kills < options.kills:
         night += 1
         write_night(folder, options.rows + 6 * night, PAPER_JOBS)
+        started = time.perf_counter()
         clean = clean_run(study, folder / f"clean-{night % 2}")
-        while is_killed(study, chance.uniform(0, clean.manifest["seconds"])):
+        seconds = time.perf_counter() - started  # Publishing and the report count too.
+        while is_killed(study, chance.uniform(0, seconds)):
             kills += 1
-            shown = embedgeom.open_results(out)
-            is_new = shown.table("spaces").n_items[0] == clean.table("spaces").n_items[0]
-            assert_same_tables(shown, clean if is_new else last)
-            if is_new:
+            if check_after_kill(out, last, clean):
                 break
         embedgeom.run(study, device="cpu")
         assert_same_tables(embedgeom.open_results(out), last := clean)
+        assert_shows_whole(out, clean)
         print(f"night {night}: {kills} kills survived so far", flush=True)
 
 

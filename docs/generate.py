@@ -52,7 +52,7 @@ Paths are relative to the file, or are fsspec URLs. An unknown key is an error. 
 
 TABLES = """# Result tables
 
-A run writes each table to `OUT/NAME.parquet`, a file or a folder of parts that
+A run writes each table to one file, `OUT/NAME.parquet`, which
 `pandas.read_parquet` opens. `embedgeom show OUT NAME --format csv` prints one. `OUT/run.json` holds
 the versions, the resolved settings, the inputs' hashes, and each step's status and time.
 

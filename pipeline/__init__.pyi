@@ -24,6 +24,6 @@ from .api.ranking import rank as rank
 from .api.results import Results as Results
 from .api.results import open_results as open_results
 from .api.runner import run as run
+from .api.study import Study as Study
 from .schemas.errors import InputError as InputError
-from .schemas.study import Study as Study
 from .schemas.versions import __version__ as __version__

@@ -26,8 +26,8 @@ class SketchSettings(Settings):
     """Items in the report's distance matrices."""
     nodes: int = Field(120, ge=2, le=500)
     """Nodes in its drawing of a graph. A larger graph is drawn as this many regions."""
-    images: bool = True
-    """Show small copies of some items that are images. Turn it off if they are private."""
+    images: bool = False
+    """Put small copies of some items that are images in the report."""
 
 
 class Picked(Record):

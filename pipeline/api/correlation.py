@@ -27,7 +27,7 @@ _TABLES = ("correlations", "regressions", "notes")
 
 def correlate_into(source: str, out: str, changes: Mapping[str, Any]) -> Results:
     """Correlate a CSV or Parquet table, or a results folder, and publish to `out`."""
-    with publishing(out, _TABLES) as publication:
+    with publishing(out.rstrip("/") or out, _TABLES) as publication:
         previous = read_manifest(out)
         if previous is not None and previous["command"] != "correlate":
             raise InputError(f"{redacted(out)} holds a study's results. Choose another --out.")
@@ -48,11 +48,11 @@ def _correlate(source: str, changes: Mapping[str, Any], publication: Publication
             collected.add("correlate", Subject(None, (), variant), outcome)
     with using_storage(publication.out):
         for name in _TABLES:
-            publication.write_table(name, to_arrow(name, collected.rows[name]))
+            table = to_arrow(name, collected.rows[name])
+            publication.write_table(name, table.schema, [table])
         settings = {"source": redacted(source), **manifest.describe_config(config, ["correlate"])}
         header = manifest.header(publication.id, "correlate", _TABLES)
-        publication.write_manifest({**header, "settings": settings, "steps": []})
-        publication.commit(_TABLES)
+        publication.commit({**header, "settings": settings, "steps": []})
 
 
 def read_rows(source: str) -> tuple[list[list[Row]], dict[str, dict[str, str]]]:

@@ -52,7 +52,19 @@ def rank(
 ) -> Ranking:
     """Predict `target` for each pair of `results`, from the measured pairs of `using` or its own.
 
-    Each may be results, their folder, or a CSV or Parquet table of pairs.
+    Each may be results, their folder, or a CSV or Parquet table of pairs. The model is least
+    squares on `predictors`: by default, the most of `gw`, `spectral`, `cka` and `id_mismatch` that
+    the pairs allow. Its errors are measured with each encoder held out in turn.
+
+    >>> import tempfile
+    >>> pairs = pd.DataFrame({"space_a": [*"aabbcc"], "space_b": [*"xyxyxy"]})
+    >>> pairs["cka"] = [0.1, 0.5, 0.3, 0.9, 0.2, 0.7]
+    >>> pairs["eer"] = 0.5 - pairs.cka / 2
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     pairs.to_csv(f"{folder}/pairs.csv", index=False)
+    ...     easiest = rank(f"{folder}/pairs.csv").table.iloc[0]
+    >>> easiest.space_a, easiest.space_b, round(float(easiest.predicted), 3)
+    ('b', 'y', 0.05)
     """
     pairs, measures = _pairs(results)
     examples, known = (pairs, measures) if using is None else _pairs(using)

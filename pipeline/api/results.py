@@ -7,6 +7,14 @@ from embedgeom.tables.results import RunTables
 class Results(RunTables):
     """One run's tables. In a notebook, it shows its report's findings."""
 
+    report_error: str | None = None
+    """Why the run that returned these results could not write its report."""
+
+    @property
+    def exit_status(self) -> int:
+        """As the command's: 1 if a step or the report failed, and otherwise 0."""
+        return int(bool(self.failed or self.report_error))
+
     def __repr__(self) -> str:
         return f"<Results {redacted(self.folder)}: {', '.join(self.tables)}>"
 
@@ -17,5 +25,15 @@ class Results(RunTables):
 
 
 def open_results(folder: Location) -> Results:
-    """The last run published to a results folder, or the run in one of its `runs/ID` folders."""
+    """The last run published to a results folder, or the run in one of its `runs/ID` folders.
+
+    The results stay that run's, even if another is published to the same folder.
+
+    >>> import tempfile
+    >>> import embedgeom
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     _ = embedgeom.run({"a": [[1, 0], [0, 1], [1, 1]]}, jobs=["neighbors"], out=out)
+    ...     open_results(out).table("spaces").n_items.tolist()
+    [3]
+    """
     return Results.open(folder)

@@ -1,14 +1,16 @@
 """A run, from the study to published tables."""
 
+import posixpath
 import shutil
 import tempfile
 import time
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from embedgeom.api.results import Results, open_results
 from embedgeom.execution import cluster
@@ -16,7 +18,6 @@ from embedgeom.execution.cluster import Hardware, Workers
 from embedgeom.execution.engine import Engine
 from embedgeom.execution.inputs import (
     embed_space,
-    embedded_name,
     for_workers,
     read_inputs,
     remember_scans,
@@ -30,19 +31,27 @@ from embedgeom.planning.planner import Plan, Subject, make_plan
 from embedgeom.planning.prepare import Input
 from embedgeom.report import write_report
 from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.records import Damaged
+from embedgeom.schemas.space import Kind, Normalize
 from embedgeom.schemas.study import Study, StudySpace
 from embedgeom.schemas.tables import DEFAULT_VARIANT
+from embedgeom.schemas.text import printable
 from embedgeom.storage import locks
-from embedgeom.storage.files import file_sizes, is_partial
-from embedgeom.storage.outages import stop_if_outage, using_scheduler, using_storage
+from embedgeom.storage.outages import using_scheduler, using_storage
 from embedgeom.storage.registration import Registration
-from embedgeom.storage.runs import REPORT
 from embedgeom.storage.store import ZarrStore
-from embedgeom.storage.urls import Location, redacted
+from embedgeom.storage.urls import Location, absolute, redacted, relative
 from embedgeom.study.loading import load_study, locations
-from embedgeom.tables import large_tables, manifest
-from embedgeom.tables.collect import collect, subject_rows, to_arrow
+from embedgeom.tables import declarations, manifest
+from embedgeom.tables.collect import Rows, collect, subject_rows, to_arrow
+from embedgeom.tables.large_tables import LARGE_TABLES, LargeTable
 from embedgeom.tables.publish import Publication, publishing
+
+if TYPE_CHECKING:
+    from distributed import Client
+    from pandas import DataFrame
+
+T = TypeVar("T")
 
 
 def run(
@@ -51,22 +60,34 @@ def run(
     out: Location | None = None,
     store: Location | None = None,
     jobs: Sequence[str] | None = None,
-    items: Any = None,
-    kind: str | None = None,
-    normalize: str | None = None,
+    items: "Location | DataFrame | Sequence[Location | DataFrame] | None" = None,
+    kind: Kind | None = None,
+    normalize: Normalize | None = None,
     settings: Mapping[str, Any] | None = None,
     device: Literal["auto", "cpu", "gpu"] = "auto",
     workers: int | None = None,
     memory: int | str | None = None,
     scheduler: str | None = None,
-    client: Any = None,
+    client: "Client | None" = None,
     progress: bool = False,
 ) -> Results:
     """Run a study: a file, a `Study`, or a dict of names and their arrays or files.
 
-    `items`, `kind` and `normalize` apply to every space. `settings` replaces any of the study's,
-    as in `{"curvature.k": 30}`. Only a study file has a default `out`: without one, nothing is
-    kept once the `Results` are gone.
+    Args:
+        out: The results folder. Only a study file has a default. Without one, nothing is kept
+            once the `Results` are gone.
+        store: Where steps are kept for reuse. The default is `store.zarr` in `out`.
+        jobs: Run only these, and what they need.
+        items: Ids, labels and features, for every space.
+        kind: What every source holds.
+        normalize: How every space's rows are scaled.
+        settings: Replaces any of the study's, as in `{"curvature.k": 30}`.
+        device: `auto` takes GPUs when they work.
+        workers: Start this many worker processes instead of threads.
+        memory: Each worker's limit, in bytes or as text such as `"4GB"`.
+        scheduler: The address of a Dask scheduler whose workers to use.
+        client: The same, as a Dask client.
+        progress: Show a progress bar.
 
     >>> import numpy as np
     >>> x = np.random.default_rng(0).normal(size=(100, 8))
@@ -86,151 +107,188 @@ def run(
         )
     if failed := results.failed:
         message = f"{len(failed)} steps failed, first {failed[0]['job']}: {failed[0]['error']}"
-        warnings.warn(f"{message}. Their values are null.", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"{printable(message)}. Their values are null.", RuntimeWarning, stacklevel=2)
+    if results.report_error:
+        warnings.warn(printable(results.report_error), RuntimeWarning, stacklevel=2)
     return results
 
 
 def run_study(study: Study, hardware: Hardware, progress: Progress) -> Results:
-    out, store = locations(study)
-    if out is not None and store is not None:
-        return _run_into(out, ZarrStore(store), study, hardware, progress)
-    scratch = tempfile.mkdtemp(prefix="embedgeom-")
-    remove = partial(shutil.rmtree, ignore_errors=True)
-    try:
-        results = _run_into(
-            scratch, ZarrStore(store or f"{scratch}/store.zarr"), study, hardware, progress
-        )
-    except BaseException:
-        remove(scratch)
-        raise
-    remove(f"{scratch}/store.zarr")
-    weakref.finalize(results, remove, scratch)
-    return results
+    with _workplace(study, hardware, progress) as place:
+        sources = _read_sources(study, place)
+        plan = _plan(sources, place)
+        results = _compute(plan, place)
+        return _publish_tables(sources, plan, results, place)
 
 
-def _run_into(
-    out: str, store: ZarrStore, study: Study, hardware: Hardware, progress: Progress
-) -> Results:
-    started = time.perf_counter()
-    with ExitStack() as stack:
+@dataclass(frozen=True)
+class _Workplace:
+    """What a run holds from its start to its end."""
+
+    store: ZarrStore
+    publication: Publication
+    registration: Registration
+    workers: Workers
+    engine: Engine
+    progress: Progress
+    scratch: ExitStack
+    """Removes a temporary `out`. The run's `Results` take it over."""
+    started: float
+
+
+@dataclass(frozen=True)
+class _Sources:
+    study: Study
+    """With each encoder replaced by the spaces that it made."""
+    inputs: Sequence[Input]
+    notes: Mapping[tuple[str, str], Sequence[Note]]
+
+
+@dataclass(frozen=True)
+class _StepResults:
+    by_key: dict[str, Any]
+    spaces: Rows
+    pairs: Rows
+
+
+@contextmanager
+def _workplace(study: Study, hardware: Hardware, progress: Progress) -> Iterator[_Workplace]:
+    started, (out, url) = time.perf_counter(), locations(study)
+    with ExitStack() as scratch, ExitStack() as stack:
+        if out is None:
+            out = absolute(tempfile.mkdtemp(prefix="embedgeom-"))
+            scratch.callback(shutil.rmtree, out, ignore_errors=True)
+            stack.callback(shutil.rmtree, f"{out}/store.zarr", ignore_errors=True)
+        store = ZarrStore(url or f"{out}/store.zarr")
         publication = stack.enter_context(publishing(out, registry.tables()))
         store.check()
         registration = Registration(store, publication.id, out, study.out or out, progress.say)
         stack.enter_context(registration)
         workers = stack.enter_context(cluster.start(hardware, progress.say))
         stack.enter_context(using_scheduler(workers.client))
-        embed = partial(_embed, study.seed, store, registration, workers, progress)
-        study, skipped = with_embeddings(study, store.url, embed)
-
-        progress.update("reading the sources", 0)
-        planned = inputs = read_inputs(study, store, workers)
-        uploads: Mapping[str, Any] = {}
-        if workers.client is not None:
-            planned, uploads = for_workers(inputs, store, f"uploads/{publication.id}")
-        plan = make_plan(study, planned)
-        for (dataset, name), notes in skipped.items():
-            plan.notes += [("embed", Subject(dataset, (name,), DEFAULT_VARIANT), n) for n in notes]
-        # The engine looks again: until this run is registered, `gc` may delete what is seen here.
-        needed = plan.graph.missing(plan.graph.stored(store))
-        plan.graph.check_memory((node.step.key for node in needed), workers.resources.memory)
-
-        # All input has been checked. From here on the run leaves something behind.
-        registration.keep(plan.graph.nodes)
-        _check_workers_share(store, workers)
-        remember_scans(study, inputs, store)
-        stack.callback(store.delete, f"uploads/{publication.id}")
-        for path, values in uploads.items():
-            store.put_array(path, values)
         engine = Engine(store, workers, study.chunk_rows, progress.on_shard)
-        results = _compute(plan, engine, publication)
-        plan.ask_study_jobs(*subject_rows(plan, results))
-        registration.keep(plan.graph.nodes)
-        results = engine.run(plan.graph, results)
-        progress.update("publishing", 1)
-        with using_storage(out):
-            _publish(plan, inputs, engine, results, publication, time.perf_counter() - started)
-        registration.finish()
-    return open_results(publication.folder)
+        yield _Workplace(
+            store, publication, registration, workers, engine, progress, scratch, started
+        )
+
+
+def _read_sources(study: Study, place: _Workplace) -> _Sources:
+    study, notes = with_embeddings(study, place.store.url, partial(_embed, study.seed, place))
+    place.progress.update("reading the sources", 0)
+    return _Sources(study, read_inputs(study, place.store, place.workers), notes)
+
+
+def _plan(sources: _Sources, place: _Workplace) -> Plan:
+    store, inputs, folder = place.store, sources.inputs, f"uploads/{place.publication.id}"
+    uploads: Mapping[str, Any] = {}
+    if place.workers.client is not None:
+        inputs, uploads = for_workers(inputs, store, folder)
+    plan = make_plan(sources.study, inputs)
+    for (dataset, name), notes in sources.notes.items():
+        plan.notes += [("embed", Subject(dataset, (name,), DEFAULT_VARIANT), n) for n in notes]
+    # The engine looks again: until this run is registered, `gc` may delete what is seen here.
+    needed = plan.graph.missing(plan.graph.stored(store))
+    plan.graph.check_memory((node.step.key for node in needed), place.workers.resources.memory)
+
+    # All input has been checked. From here on the run leaves something behind.
+    place.registration.keep(plan.graph.nodes)
+    _check_workers_share(place)
+    remember_scans(sources.study, sources.inputs, store)
+    place.registration.callback(store.delete, folder)
+    for path, values in uploads.items():
+        store.put_array(path, values)
+    return plan
+
+
+def _compute(plan: Plan, place: _Workplace) -> _StepResults:
+    """First the spaces and pairs, and then the jobs that look at their finished rows."""
+    engine, read = place.engine, ShardContext(place.store, place.workers.resources, "").read
+    engine.checks = declarations.checks(plan, read)
+    results = engine.run(plan.graph)
+    misaligned = partial(declarations.misaligned_edges, plan, results, read)
+    for key, failure in _mending(misaligned, plan, results, engine).items():
+        results[key] = failure
+        place.store.forget(plan.graph.nodes[key].record)
+    spaces, pairs = subject_rows(plan, results)
+    plan.ask_study_jobs(spaces, pairs)
+    place.registration.keep(plan.graph.nodes)
+    engine.checks = declarations.checks(plan, read)
+    return _StepResults(engine.run(plan.graph, results), spaces, pairs)
+
+
+def _publish_tables(
+    sources: _Sources, plan: Plan, results: _StepResults, place: _Workplace
+) -> Results:
+    """The report comes only once the tables are out, so that nothing it does can cost them."""
+    publication, engine, by_key = place.publication, place.engine, results.by_key
+    place.progress.update("publishing", 1)
+    with using_storage(publication.out), using_scheduler(place.workers.client):
+        summaries = _mending(lambda: _write_large_tables(plan, by_key, place), plan, by_key, engine)
+        rows = collect(plan, by_key).rows
+        rows.update(spaces=results.spaces, pairs=results.pairs, summaries=summaries)
+        for name in (name for name in publication.tables if name not in LARGE_TABLES):
+            table = to_arrow(name, rows[name], plan.study.space)
+            publication.write_table(name, table.schema, [table])
+        publication.commit(
+            {
+                **manifest.header(publication.id, "run", publication.tables),
+                "seconds": round(time.perf_counter() - place.started, 3),
+                "store": relative(place.store.url, publication.out),
+                "report_images": plan.variants[0].config.settings["sketch"].images,
+                "settings": manifest.describe_settings(plan),
+                "inputs": manifest.describe_inputs(plan, sources.inputs),
+                "steps": manifest.describe_steps(plan, engine, by_key),
+            }
+        )
+    place.registration.finish()
+    tables = open_results(publication.folder)
+    tables.report_error = write_report(tables, publication.out)
+    weakref.finalize(tables, place.scratch.pop_all().close)
+    return tables
+
+
+def _write_large_tables(plan: Plan, results: Mapping[str, Any], place: _Workplace) -> Rows:
+    """Returns the rows of `summaries`."""
+    tables = [LargeTable(name, plan, results) for name in LARGE_TABLES]
+    place.registration.keep(table.key for table in tables)
+    return [
+        row
+        for each in tables
+        for row in each.publish(place.publication, place.store, place.workers)
+    ]
+
+
+def _mending(read: Callable[[], T], plan: Plan, results: dict[str, Any], engine: Engine) -> T:
+    """What `read` returns. If it finds a stored array damaged, `results` are computed again."""
+    while True:
+        try:
+            return read()
+        except Damaged as damage:
+            if not engine.repair(plan.graph, {damage.path}):
+                raise OSError(f"The tables could not be written: {damage}.") from None
+            failed = {key: each for key, each in results.items() if isinstance(each, Failure)}
+            results.update(engine.run(plan.graph, failed))
 
 
 def _embed(
-    seed: int,
-    store: ZarrStore,
-    registration: Registration,
-    workers: Workers,
-    progress: Progress,
-    spec: StudySpace,
-    to: str,
+    seed: int, place: _Workplace, spec: StudySpace, to: str
 ) -> tuple[Sequence[str], Sequence[Note]]:
-    name = embedded_name(spec)
-    registration.keep(spaces=[name])
-    _check_workers_share(store, workers)
+    name, progress = posixpath.basename(to).removesuffix(".zarr"), place.progress
+    place.registration.keep(spaces=[name])
+    _check_workers_share(place)
     with locks.waiting_for(
-        f"{store.url}/locks/{name}",
-        lambda holder: progress.say(f"Waiting for another run to embed {spec.name} ({holder})."),
+        f"{place.store.url}/locks/{name}",
+        lambda holder: progress.say(f"Waiting for another run to embed {spec.name!r} ({holder})."),
     ):
-        embedded = embed_space(spec, to, seed, workers, progress)
+        embedded = embed_space(spec, to, seed, place.workers, progress)
     return embedded.spaces, [Note("file_skipped", str(each)) for each in embedded.skipped]
 
 
-def _check_workers_share(store: ZarrStore, workers: Workers) -> None:
-    sight = {} if workers.client is None else workers.client.run(store.check)
+def _check_workers_share(place: _Workplace) -> None:
+    client, store = place.workers.client, place.store
+    sight = {} if client is None else client.run(store.check)
     if blind := [worker for worker, sees in sight.items() if not sees]:
         raise InputError(
             f"The worker at {blind[0]} cannot see the store {redacted(store.url)}. Put --out and "
             "--store on a shared file system or an object store."
         )
-
-
-def _compute(plan: Plan, engine: Engine, publication: Publication) -> dict[str, Any]:
-    """The results for spaces and pairs. Writing their large tables may uncover damage."""
-    context = ShardContext(engine.store, engine.workers.resources, "")
-    while True:
-        results = engine.run(plan.graph)
-        places = large_tables.cut(plan, results, publication.folder)
-        written: Any = large_tables.write(places, context, engine.workers)
-        if not (failures := [each for each in written if isinstance(each, Failure)]):
-            break
-        if not engine.repair(plan.graph, {each.damaged for each in failures if each.damaged}):
-            stop_if_outage(failures[0].message)
-            raise OSError(f"The tables could not be written: {failures[0].message}")
-    _check_parts_arrived(publication, len(places))
-    summaries = large_tables.summary_rows(places, written)
-    publication.write_table("summaries", to_arrow("summaries", summaries))
-    return results
-
-
-def _check_parts_arrived(publication: Publication, expected: int) -> None:
-    """A worker on another machine would write to a local `out` of its own, without an error."""
-    with using_storage(publication.out):
-        arrived = [path for path in file_sizes(publication.folder) if not is_partial(path)]
-    if len(arrived) < expected:
-        raise InputError(
-            f"The workers cannot see {redacted(publication.out)}. "
-            "Put --out on a shared file system "
-            "or an object store."
-        )
-
-
-def _publish(
-    plan: Plan,
-    inputs: Sequence[Input],
-    engine: Engine,
-    results: Mapping[str, Any],
-    publication: Publication,
-    seconds: float,
-) -> None:
-    rows = collect(plan, results).rows
-    for name in registry.tables().keys() - {*large_tables.LARGE_TABLES, "summaries"}:
-        publication.write_table(name, to_arrow(name, rows[name], plan.study.space))
-    publication.write_manifest(
-        {
-            **manifest.header(publication.id, "run", registry.tables()),
-            "seconds": round(seconds, 3),
-            "settings": manifest.describe_settings(plan),
-            "inputs": manifest.describe_inputs(plan, inputs),
-            "steps": manifest.describe_steps(plan, engine, results),
-        }
-    )
-    write_report(open_results(publication.folder), f"{publication.folder}/{REPORT}")
-    publication.commit(registry.tables())

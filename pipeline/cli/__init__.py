@@ -18,6 +18,7 @@ from embedgeom.cli import (
 from embedgeom.cli.app import app
 from embedgeom.cli.exits import Stopped, status_of, stop_on_signals
 from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.text import printable
 
 
 def _print_version(is_asked: bool) -> None:
@@ -51,5 +52,6 @@ def main() -> None:
     except (InputError, OSError) as error:
         from embedgeom.storage.urls import redacted
 
-        print(f"Error: {redacted(str(error))}", file=sys.stderr)
+        lines = redacted(f"Error: {error}").split("\n")
+        print(*map(printable, lines), sep="\n", file=sys.stderr)
         sys.exit(status_of(error))

@@ -37,15 +37,17 @@ class JsonLog(Progress):
             _write("error" if step["status"] == "failed" else "info", "step", **step)
         for note in results.arrow("notes").to_pylist():
             _write("warning", "note", **note)
+        if results.report_error:
+            _write("error", "message", message=results.report_error)
         counts = Counter(step["status"] for step in manifest["steps"])
         _write(
-            "error" if results.failed else "info",
+            "error" if results.exit_status else "info",
             "finished",
             run=manifest["id"],
             out=out,
             seconds=manifest["seconds"],
             **{status: counts[status] for status in ("computed", "reused", "failed")},
-            exit_status=int(bool(results.failed)),
+            exit_status=results.exit_status,
         )
 
 

@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from embedgeom.api.results import Results
 from embedgeom.schemas.tables import DEFAULT_VARIANT
+from embedgeom.schemas.text import printable
 from embedgeom.storage.runs import REPORT
 from embedgeom.storage.urls import locate, redacted
-from embedgeom.tables.export import cell_text, printable, telling_columns
+from embedgeom.tables.export import cell_text, telling_columns
 from embedgeom.tables.results import kinds_of_note
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def print_table(title: str, table: pa.Table, most_rows: int) -> None:
     """Without empty columns, and in several blocks if it is wider than the terminal."""
     rows = table.slice(0, most_rows).to_pylist()
     names = telling_columns(table.column_names, rows)
-    print(f"\n{title}" if rows else f"\n{title} has no rows")
+    print(f"\n{printable(title)}{'' if rows else ' has no rows'}")
     columns = {name: _column(name, [row[name] for row in rows]) for name in names}
     for position, block in enumerate(_blocks(columns)):
         lines = ("  ".join(cells).rstrip() for cells in zip(*block, strict=True))
@@ -48,15 +49,18 @@ def print_summary(results: Results, folder: str) -> None:
     statuses = Counter(step["status"] for step in results.manifest["steps"])
     counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
     steps = f"Steps: {counts}. " if counts else ""
-    print(f"\n{steps}Results are in {redacted(folder)}", file=sys.stderr)
+    folder = printable(redacted(folder))
+    print(f"\n{steps}Results are in {folder}", file=sys.stderr)
     filesystem, report = locate(f"{results.folder}/{REPORT}")
-    if filesystem.exists(report):
-        print(f"The report is {redacted(folder).rstrip('/')}/{REPORT}", file=sys.stderr)
+    if results.report_error:
+        print(f"Error: {printable(results.report_error)}", file=sys.stderr)
+    elif filesystem.exists(report):
+        print(f"The report is {folder.rstrip('/')}/{REPORT}", file=sys.stderr)
 
 
 def print_forecast(forecast: "Forecast") -> None:
     print_table("plan", pa.Table.from_pylist(forecast.steps), most_rows=500)
-    for origin in forecast.unread:
+    for origin in map(printable, forecast.unread):
         print(f"\nNot read: {origin}. A run hashes it, and computes again whatever has changed.")
     statuses = Counter(step["action"] for step in forecast.steps)
     print(

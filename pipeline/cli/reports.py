@@ -7,6 +7,8 @@ import typer
 
 from embedgeom.cli.app import app, split_names
 from embedgeom.cli.show import Format, write_table
+from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.text import printable
 
 
 @app.command()
@@ -17,24 +19,29 @@ def report(
     ] = None,
 ) -> None:
     """Write report.html again from a folder's tables."""
-    import os
-
     from embedgeom.api.results import open_results
     from embedgeom.report.page import html, write_figures
-    from embedgeom.storage.files import write_whole
+    from embedgeom.storage.outages import RESUME
     from embedgeom.storage.runs import REPORT
-    from embedgeom.storage.urls import is_local, locate, redacted
+    from embedgeom.storage.urls import redacted
+    from embedgeom.tables.publish import publish_report
+
+    def say(message: str) -> None:
+        print(printable(redacted(message)), file=sys.stderr)
 
     results, folder = open_results(folder), folder.rstrip("/")
-    page = html(results).encode()
-    urls = (f"{results.folder}/{REPORT}", f"{folder}/{REPORT}")
-    # The second is often a link to the first, and must stay one.
-    for url in {os.path.realpath(locate(url)[1]) if is_local(url) else url for url in urls}:
-        write_whole(url, page)
-    print(f"The report is {redacted(folder)}/{REPORT}", file=sys.stderr)
     if figures is not None:
-        names = list(write_figures(results, figures.rstrip("/")))
-        print(f"{len(names)} figures are in {redacted(figures)}", file=sys.stderr)
+        say(f"{write_figures(results, figures.rstrip('/'))} figures are in {figures}")
+    page = html(results)
+    try:
+        publish_report(folder, results.manifest["id"], page)
+    except (InputError, OSError) as error:
+        if figures is None:
+            raise
+        # The figures are what was asked for, and the results may be someone else's.
+        say(f"The report stays as it is. {str(error).removesuffix(f' {RESUME}')}")
+    else:
+        say(f"The report is {folder}/{REPORT}")
 
 
 @app.command()
@@ -55,7 +62,6 @@ def rank(
     import pyarrow as pa
 
     from embedgeom.api import ranking
-    from embedgeom.tables.export import printable
 
     found = ranking.rank(source, using, target=target, predictors=split_names(predictors))
     write_table("ranking", pa.Table.from_pandas(found.table), form)

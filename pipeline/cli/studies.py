@@ -63,7 +63,7 @@ def run(
             return _run_and_print(study, hardware)
         results = run_study(study, hardware, log)
         log.finish(results, _out_of(results))
-    raise typer.Exit(1 if results.failed else 0)
+    raise typer.Exit(results.exit_status)
 
 
 @app.command()
@@ -144,8 +144,7 @@ def _run_and_print(study: "Study", hardware: "Hardware") -> None:
     with progress_bar() as progress:
         results = run_study(study, hardware, progress)
     print_summary(results, _out_of(results))
-    if results.failed:
-        raise typer.Exit(1)
+    raise typer.Exit(results.exit_status)
 
 
 def _out_of(results: "Results") -> str:

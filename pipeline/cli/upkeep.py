@@ -17,7 +17,13 @@ _say = partial(typer.echo, err=True)
 @app.command()
 def diff(
     old: Annotated[str, typer.Argument(metavar="OLD_DIR", help="The earlier results.")],
-    new: Annotated[str, typer.Argument(metavar="NEW_DIR", help="The later results.")],
+    new: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[NEW_DIR]",
+            help="The later results. Without it, OLD_DIR's last two runs are compared.",
+        ),
+    ] = None,
     gates: Annotated[
         list[str] | None,
         typer.Option(
@@ -33,11 +39,11 @@ def diff(
     """Show what moved between two runs."""
     import pyarrow as pa
 
-    from embedgeom.api.results import open_results
     from embedgeom.cli.printing import print_table
-    from embedgeom.tables.differences import causes, compare, parse_limits
+    from embedgeom.tables.differences import causes, compare, open_runs, parse_limits
 
-    runs = open_results(old), open_results(new)
+    if (runs := open_runs(old, new)) is None:
+        return _say("This is the folder's first run, so there is nothing to compare it with.")
     changes = compare(*runs, parse_limits(gates or (), *runs))
     if differing := [{"differs": cause} for cause in causes(*runs)]:
         print_table("inputs and settings", pa.Table.from_pylist(differing), most_rows)
@@ -51,6 +57,7 @@ def diff(
     _say(f"\nChanges: {len(changes):,}.{verdict}")
     if tripped:
         raise typer.Exit(1)
+    return None
 
 
 @app.command()

@@ -17,7 +17,7 @@ from embedgeom.execution.worker import Failure, Report, ShardContext, Skipped, c
 from embedgeom.jobs.steps import Layout, NotApplicable, Rounds, Shard, Step, single_shard
 from embedgeom.planning.step_graph import Commit, Graph, Node, Version, result_record
 from embedgeom.schemas.records import stored_paths
-from embedgeom.storage.outages import RESUME, Outage, lost_scheduler, stop_if_outage
+from embedgeom.storage.outages import RESUME, Outage, lost_scheduler
 from embedgeom.storage.store import Store, step_folder
 
 # Long enough for a queue or an autoscaler to replace the workers.
@@ -26,7 +26,7 @@ _SECONDS_BETWEEN_CHECKS = 2.0
 
 
 @dataclass
-class Work:
+class Effort:
     """What it took to compute a step."""
 
     seconds: float = 0.0
@@ -42,7 +42,7 @@ class _Running:
     rounds: Rounds[Any]
     committed: dict[str, Any] = field(default_factory=dict)
     """Shard records left by an earlier attempt."""
-    work: Work = field(default_factory=Work)
+    work: Effort = field(default_factory=Effort)
     results: list[Any] = field(default_factory=list)
     waiting: int = 0
     written: set[str] = field(default_factory=set)
@@ -65,21 +65,46 @@ class Engine:
         self.workers = workers
         self.chunk_rows = chunk_rows
         self.observer = observer
-        self.work: dict[str, Work] = {}
+        self.work: dict[str, Effort] = {}
         """For each step that was computed rather than reused."""
+        self.checks: Mapping[str, Callable[[Any], None]] = {}
+        """By a step's key: raises if its result is not what its job declares."""
         self._repaired: set[str] = set()
 
     def run(self, graph: Graph, known: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Each root's result, by key. It may be a `Skipped` or a `Failure`."""
         known = known or {}
+        checked = set(known)
         while True:
             results = {**graph.stored(self.store, graph.roots.keys() - known.keys()), **known}
+            if self._forget_undeclared(graph, results, checked):
+                continue
             _Pass(self, graph.missing(results), results).run()
             failures = [result for result in results.values() if isinstance(result, Failure)]
             damaged = {failure.damaged for failure in failures if failure.damaged is not None}
             if not self.repair(graph, damaged):
                 return results
             known = {}
+
+    def checked(self, node: Node, result: Any) -> Any:
+        """The result, or a `Failure` that tells the job's author what is wrong with it."""
+        if node.step.key in self.checks and not isinstance(result, Failure | Skipped):
+            try:
+                self.checks[node.step.key](result)
+            except Exception as error:
+                # Or a mended job would be handed the same shards' results again.
+                self.store.forget_all(node.shard_folder)
+                return Failure.of(error)
+        return result
+
+    def _forget_undeclared(self, graph: Graph, stored: Mapping[str, Any], seen: set[str]) -> bool:
+        """A stored result may be older than its job's declaration. True if any was."""
+        nodes = [graph.nodes[key] for key in stored.keys() - seen]
+        seen.update(stored)
+        outdated = [n for n in nodes if isinstance(self.checked(n, stored[n.step.key]), Failure)]
+        for node in outdated:
+            self.store.forget(node.record)
+        return bool(outdated)
 
     def repair(self, graph: Graph, paths: set[str]) -> bool:
         """Forget every record that points to a damaged array. False if that has been tried."""
@@ -173,7 +198,7 @@ class _Pass:
             if isinstance(result := self.results[parent.key], Failure | Skipped):
                 if isinstance(result, Skipped):
                     self._commit(node, result)
-                self._end(node, result, Work())
+                self._end(node, result, Effort())
                 return
         arguments = step.resolve(self.results)
         if _has_rounds(node):
@@ -245,8 +270,10 @@ class _Pass:
     def _conclude(self, running: _Running, result: Any) -> None:
         running.is_over = True
         node = running.node
+        result = self.engine.checked(node, result)
         if isinstance(result, Failure):
-            stop_if_outage(result.message)
+            if result.outage is not None:
+                raise result.outage
         else:
             try:
                 self._commit(node, result)
@@ -270,7 +297,7 @@ class _Pass:
             if path.startswith(own):
                 self.store.delete(path)
 
-    def _end(self, node: Node, result: Any, work: Work) -> None:
+    def _end(self, node: Node, result: Any, work: Effort) -> None:
         key = node.step.key
         self.results[key], self.engine.work[key] = result, work
         self.done_weight += _weight(node)

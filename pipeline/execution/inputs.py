@@ -1,6 +1,8 @@
 """Getting a study's inputs ready: embed what needs it, open every source, and scan it."""
 
 import math
+import os
+import posixpath
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,8 +22,9 @@ from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Record, digest
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.schemas.study import Study, StudySpace
+from embedgeom.schemas.text import printable
 from embedgeom.storage.store import Store, ZarrStore
-from embedgeom.storage.urls import redacted
+from embedgeom.storage.urls import parent, redacted, relative
 
 if TYPE_CHECKING:
     from embedgeom.encoders.embed import Embedded
@@ -119,6 +122,7 @@ def embed_space(
 ) -> "Embedded":
     from embedgeom.encoders.embed import embed
 
+    name = printable(spec.name)
     return embed(
         spec.source,
         spec,
@@ -127,13 +131,26 @@ def embed_space(
         device=workers.resources.device,
         seed=seed,
         label=None if spec.items else spec.label,
-        progress=lambda done, total: progress.update(f"embed {spec.name}", done / max(total, 1)),
+        progress=lambda done, total: progress.update(f"embed {name}", done / max(total, 1)),
     )
 
 
-def embedded_name(spec: StudySpace) -> str:
-    """Studies that share a store may give one name to different things."""
-    return digest([spec.dataset, spec.name, spec.encoder, redacted(spec.source)])
+def embedded_url(spec: StudySpace, store: str) -> str:
+    """Studies that share a store may give one name to different things, so the source counts."""
+
+    def url(encoder: str, source: str) -> str:
+        return f"{store}/spaces/{digest([spec.dataset, spec.name, encoder, source])}.zarr"
+
+    def from_store(path: str) -> str:
+        return relative(path, parent(store)) if os.path.isabs(path) else redacted(path)
+
+    # Version 0.2 named a space by absolute paths, which a move of the project changes.
+    by_absolute_paths = url(spec.encoder or "", redacted(spec.source))
+    stem = posixpath.basename(by_absolute_paths).removesuffix(".zarr")
+    if store and any(name.startswith(stem) for name in ZarrStore(store).names("spaces")):
+        return by_absolute_paths
+    kind, colon, model = (spec.encoder or "").partition(":")
+    return url(kind + colon + from_store(model), from_store(spec.source))
 
 
 Embed = Callable[[StudySpace, str], tuple[Sequence[str | None], Sequence[Note]]]
@@ -158,7 +175,7 @@ def with_embeddings(
             continue
         if not isinstance(spec.source, str):
             raise InputError(f"Space {spec.name!r} has an encoder, so its source must be a path.")
-        urls, skipped = embed(spec, f"{store}/spaces/{embedded_name(spec)}.zarr")
+        urls, skipped = embed(spec, embedded_url(spec, store))
         plain = spec.model_fields_set & SpaceSpec.model_fields.keys() - Encoding.model_fields.keys()
         for url, (suffix, tags) in zip(urls, expand(spec), strict=True):
             if url is None:

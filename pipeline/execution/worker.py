@@ -22,6 +22,7 @@ from embedgeom.jobs.steps import ALL, Context, Device, NotApplicable, Note, Shar
 from embedgeom.jobs.units import are_dense, is_whole
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Array, Damaged, Part, Record
+from embedgeom.storage.outages import Outage, as_outage
 from embedgeom.storage.store import Store, step_folder
 from embedgeom.storage.urls import redacted
 
@@ -86,15 +87,16 @@ class Failure:
     trace: str = ""
     damaged: str | None = None
     """The stored array that could not be read, if that was the cause."""
+    outage: Outage | None = None
+    """Set if the cause should stop the whole run."""
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         is_plain = isinstance(error, InputError | Damaged)
         message = str(error) if is_plain else f"{type(error).__name__}: {error}"
         trace = "".join(traceback.format_exception(error))
-        return cls(
-            redacted(message), redacted(trace), error.path if isinstance(error, Damaged) else None
-        )
+        damaged = error.path if isinstance(error, Damaged) else None
+        return cls(redacted(message), redacted(trace), damaged, as_outage(error))
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,20 @@
 """The HTML report and its figures."""
 
-import warnings
-
-from embedgeom.storage.files import write_whole
+from embedgeom.storage.urls import redacted
+from embedgeom.tables.publish import publish_report
 from embedgeom.tables.results import RunTables
 
 
-def write_report(results: RunTables, url: str) -> None:
-    """Write the report of these results as one HTML file. A fault in it only warns."""
+def write_report(results: RunTables, out: str) -> str | None:
+    """Add the report to tables that `out` already shows. Returns what went wrong, if anything."""
     try:
         from embedgeom.report.page import html
 
-        write_whole(url, html(results).encode())
+        publish_report(out, results.manifest["id"], html(results))
     except Exception as error:
-        message = f"The tables are written, but the report is not: {error!r}. "
-        warnings.warn(f"{message}`embedgeom report DIR` tries again.", RuntimeWarning, stacklevel=2)
+        cause = str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
+        return redacted(
+            f"The tables are published, but the report is not. {cause.rstrip('.')}. "
+            f"`embedgeom report {out}` tries again."
+        )
+    return None

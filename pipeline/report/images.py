@@ -22,7 +22,8 @@ _PIXELS = 56
 
 
 def galleries(data: Data, keys: Sequence[Key]) -> Iterator[Gallery]:
-    if not data.manifest["settings"].get("sketch", {}).get("images"):
+    # Not `sketch.images`, which is true in the settings of version 0.2 whether asked for or not.
+    if not data.manifest.get("report_images"):
         return
     files = {dataset: _files(data, dataset) for dataset in {dataset for dataset, _ in keys}}
     for key in keys:

@@ -1,18 +1,32 @@
 """The report's sections, as one HTML page or as files of figures."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from importlib.resources import files
 from typing import Any
 
 import jinja2
 from platformdirs import user_cache_path
 
-from embedgeom.report import charts, findings, graphs, pairs, prediction, spaces, timing, trends
+from embedgeom.report import (
+    charts,
+    findings,
+    graphs,
+    pairs,
+    prediction,
+    renderer,
+    spaces,
+    timing,
+    trends,
+)
 from embedgeom.report.blocks import Block, Figure, grid
 from embedgeom.report.data import Data
-from embedgeom.storage.files import write_whole
+from embedgeom.schemas.text import printable
+from embedgeom.storage.files import refuse_file, write_whole
+from embedgeom.storage.outages import using_storage
+from embedgeom.storage.runs import not_ours
+from embedgeom.storage.seals import BLANK_SEAL, intact_seal, write_sealed
+from embedgeom.storage.urls import locate
 from embedgeom.tables.results import RunTables
 
 _SECTIONS = {
@@ -55,15 +69,36 @@ def notebook_html(results: RunTables) -> str:
     return _render("notebook.html", data, grids=grids, tables=results.tables)
 
 
-def write_figures(results: RunTables, folder: str) -> Iterator[str]:
-    """Write each figure as SVG and PDF, and yield its name."""
-    import vl_convert
+def write_figures(results: RunTables, folder: str) -> int:
+    """Write each figure as SVG and PDF, and return how many there are."""
+    refuse_file(folder, "--figures")
+    wanted = figures(results)
+    drawn = renderer.draw([_as_text(charts.finished(figure.spec)) for figure in wanted])
+    files = {}
+    for figure, (svg, pdf) in zip(wanted, drawn, strict=True):
+        files[f"{folder}/{figure.name}.svg"] = svg, svg + f"\n<!-- {BLANK_SEAL} -->\n".encode()
+        # Only the pointer to its index follows, so a comment here moves nothing that is pointed to.
+        body, pointer, end = pdf.rpartition(b"startxref")
+        comment = f"% {BLANK_SEAL}\n".encode()
+        files[f"{folder}/{figure.name}.pdf"] = pdf, body + comment + pointer + end
+    with using_storage(folder):
+        for url, (plain, _) in files.items():
+            filesystem, path = locate(url)
+            is_free = not filesystem.exists(path) or intact_seal(url)
+            if not (is_free or (filesystem.isfile(path) and filesystem.cat_file(path) == plain)):
+                raise not_ours(url, "folder for --figures")
+        for url, (_, sealed) in files.items():
+            write_sealed(url, sealed)
+    return len(wanted)
 
-    for figure in figures(results):
-        svg = vl_convert.vegalite_to_svg(charts.finished(figure.spec), allowed_base_urls=[])
-        write_whole(f"{folder}/{figure.name}.svg", svg.encode())
-        write_whole(f"{folder}/{figure.name}.pdf", vl_convert.svg_to_pdf(svg))
-        yield figure.name
+
+def _as_text(spec: Any) -> Any:
+    """SVG is XML, which cannot hold control characters."""
+    if isinstance(spec, dict):
+        return {name: _as_text(value) for name, value in spec.items()}
+    if isinstance(spec, list):
+        return [_as_text(value) for value in spec]
+    return printable(spec) if isinstance(spec, str) else spec
 
 
 def _render(template: str, data: Data, **values: Any) -> str:
@@ -82,13 +117,14 @@ def _render(template: str, data: Data, **values: Any) -> str:
 
 def _plotting_library() -> str:
     """Vega and Vega-Lite as one script. Bundling them takes a second, so the result is kept."""
-    kept = user_cache_path("embedgeom") / f"vega-{version('vl-convert-python')}.js"
+    try:
+        kept = user_cache_path("embedgeom") / f"vega-{version('vl-convert-python')}.js"
+    except PackageNotFoundError:
+        raise renderer.RendererError("The package vl-convert-python is not installed") from None
     with suppress(OSError):
         if (script := kept.read_text("utf-8")).endswith(_END):
             return script
-    import vl_convert
-
-    script = vl_convert.javascript_bundle(None) + _END  # type: ignore[arg-type]
+    script = renderer.plotting_library() + _END
     with suppress(OSError):
         write_whole(str(kept), script.encode())
     return script

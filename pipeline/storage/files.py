@@ -1,6 +1,10 @@
 """Writing files whole, listing them, and explaining why one cannot be read."""
 
 import os
+import posixpath
+import re
+import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +14,8 @@ from typing import IO
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage.urls import Location, is_local, locate, redacted
 
-_PARTIAL = ".partial"
+_PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
+_WAITS = (0.01, 0.1, 0.5, 1.5)
 
 
 def refuse_file(url: str, option: str) -> None:
@@ -32,7 +37,8 @@ def file_sizes(url: str) -> dict[str, int]:
         for parent, _, names in os.walk(root):
             for name in names:
                 with suppress(FileNotFoundError):
-                    sizes[f"{parent}/{name}"] = os.lstat(f"{parent}/{name}").st_size
+                    path = f"{parent}/{name}".replace(os.sep, "/")
+                    sizes[path] = os.lstat(path).st_size
     else:
         filesystem.invalidate_cache()
         found = filesystem.find(root, detail=True).items()
@@ -52,8 +58,11 @@ def write_whole(url: str, *parts: bytes | memoryview) -> None:
 
 
 @contextmanager
-def writing_whole(url: str) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `url` only if the block ends well."""
+def writing_whole(url: str, *, is_durable: bool = False) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `url` only if the block ends well.
+
+    A durable one reaches the disk first, or a power cut could keep its name and lose its bytes.
+    """
     filesystem, path = locate(url)
     if not is_local(url):
         upload = filesystem.open(path, "wb", autocommit=False)
@@ -68,20 +77,53 @@ def writing_whole(url: str) -> Iterator[IO[bytes]]:
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
     # Unique, since writers may overlap; hidden, so that readers of a table's parts pass it by.
-    partial = f"{folder}/.{uuid.uuid4().hex}{_PARTIAL}"
+    partial = f"{folder}/.{uuid.uuid4().hex}.partial"
     try:
         with open(partial, "wb") as file:
             yield file
-        os.replace(partial, path)
+            if is_durable:
+                file.flush()
+                os.fsync(file.fileno())
+        replace(partial, path)
     except BaseException:
         with suppress(OSError):
             os.unlink(partial)
         raise
 
 
+def replace(source: str, target: str) -> None:
+    """`os.replace`, with patience: Windows refuses it for as long as a reader has either open."""
+    for seconds in _WAITS:
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(seconds)
+    return os.replace(source, target)
+
+
+def names_in(url: str) -> list[str]:
+    """What a folder holds."""
+    filesystem, path = locate(url)
+    filesystem.invalidate_cache()
+    with suppress(FileNotFoundError):
+        return [posixpath.basename(name) for name in filesystem.ls(path, detail=False)]
+    return []
+
+
+def remove(url: str) -> None:
+    """Delete a file or a folder, if it is there. Of a link, only the link goes."""
+    filesystem, path = locate(url)
+    with suppress(FileNotFoundError):
+        if not is_local(url):
+            filesystem.rm(path, recursive=True)
+        elif os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        else:
+            os.unlink(path)
+
+
 def is_partial(path: str) -> bool:
     """Whether a file is one that is being written whole, or whose writer was killed."""
-    return path.endswith(_PARTIAL)
+    return bool(_PARTIAL.fullmatch(posixpath.basename(path)))
 
 
 @contextmanager

@@ -2,31 +2,32 @@
 
 Only what embedgeom can be seen to have made is ever a candidate: steps, hints, uploads, and the
 results and embedded spaces that a run's entry names. An imported space is none of these.
+A results folder counts only if it names this store in turn, which the original of a copy does not.
 """
 
 import json
+import os
 import posixpath
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage import locks
-from embedgeom.storage.files import file_sizes, is_partial
+from embedgeom.storage.files import file_sizes, is_partial, names_in, remove
 from embedgeom.storage.outages import using_storage
 from embedgeom.storage.registration import GC_LOCK, Run, run_lock
-from embedgeom.storage.runs import published_ids
+from embedgeom.storage.runs import RUN_ID, own_files, published_ids, read_manifest, run_folder
 from embedgeom.storage.store import RECORD, ZarrStore, step_folder
-from embedgeom.storage.urls import locate, redacted
+from embedgeom.storage.urls import is_local, is_within, locate, parent, reached, redacted, resolved
 
 _DAYS_TO_RESUME = 7
 
 _HASH = re.compile(r"[0-9a-f]{32}")
-_RUN_ID = re.compile(r"\d{8}T\d{6}-[0-9a-f]{6}")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,18 @@ class Garbage:
     what: str
     url: str
     bytes: int
+    files: Sequence[str] | None = None
+    """Which of a folder's files, if others may have put some there too."""
+
+    def delete(self) -> None:
+        if self.files is None:
+            return remove(self.url)
+        for path in self.files:
+            remove(f"{self.url}/{path}")
+        for folder, _, _ in os.walk(self.url, topdown=False) if is_local(self.url) else ():
+            with suppress(OSError):
+                os.rmdir(folder)
+        return None
 
 
 @dataclass(frozen=True)
@@ -55,9 +68,7 @@ def collect_garbage(
         survey = _Surveyor(store, keep).survey()
         show(survey)
         for each in survey.garbage if delete else ():
-            filesystem, path = locate(each.url)
-            with suppress(FileNotFoundError):
-                filesystem.rm(path, recursive=True)
+            each.delete()
     return survey
 
 
@@ -67,12 +78,16 @@ class _Surveyor:
         # Sizes first, then entries, then locks: a run does these in the opposite order.
         self.files = _files(store, "steps", "latest", "uploads", "spaces", "locks")
         self.runs: dict[str, Run] = {
-            name: run for name, run in store.load_all("runs").items() if _RUN_ID.fullmatch(name)
+            name: run for name, run in store.load_all("runs").items() if RUN_ID.fullmatch(name)
         }
-        locked = set(filter(_RUN_ID.fullmatch, store.names("locks")))
+        locked = set(filter(RUN_ID.fullmatch, store.names("locks")))
         self.running = {name for name in locked if locks.is_held(run_lock(store, name))}
-        self.outs = {name: run.results_folder(store) for name, run in self.runs.items()}
-        self.published = {out: published_ids(out) for out in set(self.outs.values())}
+        self.named = {name: run.results_folder(store) for name, run in self.runs.items()}
+        ours = sorted(out for out in set(self.named.values()) if _names_store(out, store))
+        self.published = {out: published_ids(out) for out in ours}
+        # After a move or a copy, a run's folder may be in another `out` than its entry names.
+        self.outs = {name: out for out in ours for name in names_in(f"{out}/runs")}
+        self.outs |= {name: out for name, out in self.named.items() if out in self.published}
         self.kept = self._choose_runs(keep)
 
     def survey(self) -> Survey:
@@ -84,14 +99,15 @@ class _Surveyor:
                 sizes[path] += size
                 path = posixpath.dirname(path)
         garbage = [Garbage(what, f"{self.store.url}/{path}", sizes[path]) for what, path in found]
-        kept = {name: (self.outs[name], why) for name, why in sorted(self.kept.items())}
+        outs = self.named | self.outs
+        kept = {name: (outs[name], why) for name, why in sorted(self.kept.items())}
         return Survey(kept, [*garbage, *self._old_runs()])
 
     def _choose_runs(self, keep: int) -> dict[str, str]:
         kept = dict.fromkeys(self.running & self.runs.keys(), "running")
         series: dict[str, list[str]] = defaultdict(list)
         for name in sorted(self.runs.keys() - kept, key=lambda name: -self.runs[name].started):
-            series[self.runs[name].series].append(name)
+            series[self._series(name)].append(name)
         for newest_first in series.values():
             finished = 0
             for name in newest_first:
@@ -104,11 +120,16 @@ class _Surveyor:
                     kept[name] = "interrupted"
         return kept
 
+    def _series(self, name: str) -> str:
+        if (out := self.outs.get(name, self.named[name])) != self.named[name]:
+            return out
+        return reached(self.runs[name].series, parent(self.store.url))
+
     def _is_published(self, name: str) -> bool:
-        return name in self.published[self.outs[name]]
+        return name in self.outs and name in self.published[self.outs[name]]
 
     def _has_folder(self, name: str) -> bool:
-        return bool(file_sizes(f"{self.outs[name]}/runs/{name}"))
+        return name in self.outs and bool(file_sizes(run_folder(self.outs[name], name)))
 
     def _entries(self, folder: str) -> set[str]:
         return {path.split("/")[1] for path in self.files if path.startswith(f"{folder}/")}
@@ -144,10 +165,12 @@ class _Surveyor:
                 yield "old records", path
 
     def _leftovers(self) -> Iterator[tuple[str, str]]:
-        for name in sorted(filter(_RUN_ID.fullmatch, self._entries("uploads") - self.running)):
+        for name in sorted(filter(RUN_ID.fullmatch, self._entries("uploads") - self.running)):
             yield "uploads", f"uploads/{name}"
-        for name in sorted(self._entries("locks") & self.runs.keys() - self.running):
-            yield "old records", f"locks/{name}"
+        ended = self.runs.keys() - self.running
+        for name in sorted(self._entries("locks")):
+            if name.partition(".")[0] in ended:
+                yield "old records", f"locks/{name}"
         for path in self.files:
             if path.startswith("latest/") and is_partial(path) and not self.running:
                 yield "old records", path
@@ -163,13 +186,27 @@ class _Surveyor:
     def _old_runs(self) -> Iterator[Garbage]:
         """Each entry goes last, so that a killed `gc` can be run again. Published tables stay."""
         for name in sorted(self.runs.keys() - self.kept):
-            # Asked afresh, since the run may have been published and ended during the survey.
-            if name in published_ids(self.outs[name]):
-                continue
-            if sizes := file_sizes(folder := f"{self.outs[name]}/runs/{name}"):
-                yield Garbage("replaced results", folder, sum(sizes.values()))
+            if (out := self.outs.get(name)) is not None:
+                # Asked afresh, since the run may have been published and ended during the survey.
+                if name in published_ids(out):
+                    continue
+                if sizes := own_files(folder := run_folder(out, name)):
+                    yield Garbage("replaced results", folder, sum(sizes.values()), list(sizes))
             filesystem, path = locate(entry := f"{self.store.url}/runs/{name}{RECORD}")
             yield Garbage("old records", entry, filesystem.size(path))
+
+
+def _names_store(out: str, store: ZarrStore) -> bool:
+    """Whether the run that `out` shows was made from this very store."""
+    if (manifest := read_manifest(out)) is None:
+        return False
+    if "store" in manifest:
+        return reached(manifest["store"], out) == resolved(store.url)
+    # Version 0.2 recorded only the store's absolute path, and only if it was not the default.
+    named = manifest["settings"].get("store")
+    return is_within(out, parent(store.url)) or bool(
+        named and resolved(named) == resolved(store.url)
+    )
 
 
 def _files(store: ZarrStore, *folders: str) -> dict[str, int]:

@@ -15,13 +15,11 @@ class Outage(OSError):
     """Nothing is wrong with the study, and the same command can succeed later."""
 
 
-def stop_if_outage(message: str) -> None:
-    """Raise again what a shard reported, if no other shard would fare better."""
-    name, _, cause = message.partition(": ")
-    if name == Outage.__name__:
-        raise Outage(cause)
-    if name == OSError.__name__ and cause.startswith(f"[Errno {errno.ENOSPC}]"):
-        raise Outage(f"A worker's disk is full ({cause}). {RESUME}")
+def as_outage(error: BaseException) -> Outage | None:
+    """What a shard's error means for the run, if no other shard would fare better."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Outage(f"A worker's disk is full ({redacted(str(error))}). {RESUME}")
+    return Outage(str(error)) if isinstance(error, Outage) else None
 
 
 @contextmanager

@@ -4,7 +4,6 @@ A run writes its entry and then waits for any `gc`; `gc` takes its lock and then
 Whichever is second sees the other, so nothing is deleted while a run counts on it.
 """
 
-import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
@@ -16,7 +15,7 @@ from embedgeom.storage import locks
 from embedgeom.storage.files import file_sizes
 from embedgeom.storage.outages import Outage
 from embedgeom.storage.store import RECORD, ZarrStore
-from embedgeom.storage.urls import is_local, locate, redacted
+from embedgeom.storage.urls import parent, reached, relative
 
 GC_LOCK = "locks/gc"
 
@@ -24,7 +23,7 @@ GC_LOCK = "locks/gc"
 class Run(Record):
     started: float
     out: str
-    """Relative to the store's folder if it is within that, so that both can be moved together."""
+    """Relative to the folder that holds the store, so that both can be moved together."""
     series: str
     """`out` before its `{date}` is filled in."""
     keys: Sequence[str] = ()
@@ -33,8 +32,7 @@ class Run(Record):
     is_finished: bool = False
 
     def results_folder(self, store: ZarrStore) -> str:
-        is_relative = is_local(self.out) and not os.path.isabs(self.out)
-        return os.path.normpath(f"{_home(store)}/{self.out}") if is_relative else self.out
+        return reached(self.out, parent(store.url))
 
 
 def run_lock(store: ZarrStore, run_id: str) -> str:
@@ -49,7 +47,8 @@ class Registration(ExitStack):
     ) -> None:
         super().__init__()
         self._store, self._id, self._say = store, run_id, say
-        self._run = Run(time.time(), _portable(out, store), _portable(series, store))
+        home = parent(store.url)
+        self._run = Run(time.time(), relative(out, home), relative(series, home))
         self._is_entered = False
 
     def keep(self, keys: Iterable[str] = (), spaces: Iterable[str] = ()) -> None:
@@ -77,15 +76,3 @@ class Registration(ExitStack):
         # The tables are out, and `gc` can see that for itself.
         with suppress(Outage):
             self._store.save(f"runs/{self._id}", replace(self._run, is_finished=True))
-
-
-def _home(store: ZarrStore) -> str:
-    return os.path.dirname(locate(store.url)[1])
-
-
-def _portable(url: str, store: ZarrStore) -> str:
-    if not is_local(url):
-        return redacted(url)
-    path, home = locate(url)[1], _home(store)
-    is_within = is_local(store.url) and os.path.commonpath([path, home]) == home
-    return os.path.relpath(path, home) if is_within else path

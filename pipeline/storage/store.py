@@ -16,7 +16,6 @@ in gzip files for the checksum alone: one that does not read back is treated as 
 
 import gzip
 import json
-import posixpath
 import uuid
 import zlib
 from collections.abc import Iterable
@@ -32,7 +31,7 @@ from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Damaged
 from embedgeom.schemas.versions import STORE_FORMAT, refuse_newer
 from embedgeom.storage import chunks
-from embedgeom.storage.files import is_partial, refuse_file, write_whole
+from embedgeom.storage.files import is_partial, names_in, refuse_file, write_whole
 from embedgeom.storage.outages import using_storage
 from embedgeom.storage.urls import is_local, locate, redacted
 
@@ -111,11 +110,8 @@ class ZarrStore:
 
     def names(self, folder: str) -> list[str]:
         """What a folder holds."""
-        filesystem, path = locate(f"{self.url}/{folder}".rstrip("/"))
-        filesystem.invalidate_cache()
-        with using_storage(self.url), suppress(FileNotFoundError):
-            return [posixpath.basename(name) for name in filesystem.ls(path, detail=False)]
-        return []
+        with using_storage(self.url):
+            return names_in(f"{self.url}/{folder}".rstrip("/"))
 
     def load(self, name: str) -> Any:
         return self.load_many([name])[0]

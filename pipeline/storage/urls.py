@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -29,13 +30,47 @@ def is_local(url: str) -> bool:
     return "://" not in url or url.startswith("file://")
 
 
+def absolute(path: Location) -> str:
+    """With forward slashes, as URLs have. Windows takes them too."""
+    return os.path.abspath(path).replace(os.sep, "/")
+
+
+def resolved(url: str) -> str:
+    """One spelling for each place, with no credentials."""
+    return (
+        absolute(os.path.realpath(locate(url)[1])) if is_local(url) else redacted(url).rstrip("/")
+    )
+
+
+def relative(url: str, folder: str) -> str:
+    """How to reach `url` from `folder`, so that the two can be moved or copied together."""
+    if is_local(url) and is_local(folder):
+        with suppress(ValueError):  # They are on different drives.
+            return os.path.relpath(resolved(url), resolved(folder)).replace(os.sep, "/")
+    return resolved(url)
+
+
+def reached(path: str, folder: str) -> str:
+    """The inverse of `relative`."""
+    is_relative = is_local(path) and is_local(folder)
+    return resolved(os.path.join(resolved(folder), path) if is_relative else path)
+
+
+def parent(url: str) -> str:
+    return (locate(url)[1] if is_local(url) else url.rstrip("/")).rpartition("/")[0] + "/"
+
+
+def is_within(url: str, folder: str) -> bool:
+    return f"{resolved(url)}/".startswith(f"{resolved(folder).rstrip('/')}/")
+
+
 def locate(url: Location) -> tuple[Any, str]:
     """The file system that holds `url`, and the path within it."""
     import fsspec
 
     url = os.fspath(url)
     if "://" not in url:
-        return fsspec.filesystem("file"), os.path.abspath(url)
+        return fsspec.filesystem("file"), absolute(url)
     # Workers and other runs write to the same bucket, so a remembered listing would be wrong.
     options = {"use_listings_cache": False} if url.startswith("s3://") else {}
     try:

@@ -1,6 +1,8 @@
 """Reading a study, and resolving it into variants."""
 
+import glob
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,7 +17,7 @@ from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.study import SPACE_DEFAULTS, Study, StudySpace
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.storage.files import reading
-from embedgeom.storage.urls import locate, redacted
+from embedgeom.storage.urls import is_within, locate, redacted, resolved
 from embedgeom.study.errors import validated
 from embedgeom.study.paths import resolve, resolve_paths, resolve_setting, resolve_space
 
@@ -68,9 +70,15 @@ def load_study(
     if shared and isinstance(fields.get("space"), list):
         shared = resolve_space(shared, os.getcwd())
         fields["space"] = [{**space, **shared} for space in fields["space"]]
+    return checked_study(fields, origin)
+
+
+def checked_study(fields: Mapping[str, Any], origin: str) -> Study:
+    """The study with these fields, whose paths are absolute. It reads no source."""
     _check_keys(fields, origin)
     study = validated(Study, fields, origin)
     _check_names(study, origin)
+    _check_places(study)
     variants(study, origin)
     return study
 
@@ -188,6 +196,33 @@ def _config(study: Study, origin: str) -> Config:
             table = {**job.settings.paper, **table}
         settings[name] = validated(job.settings, table, origin, name)
     return Config(settings, study.seed)
+
+
+def _check_places(study: Study) -> None:
+    """Refuse to write where the next run would read the results as part of a source."""
+    out, store = locations(study)
+    written = {
+        "--out": (out, ["pairs.parquet", "runs/ID/pairs.parquet"]),
+        "--store": (store, ["zarr.json", "steps/KEY/ATTEMPT/zarr.json"]),
+    }
+    # An encoder takes only media from its folder.
+    for spec in (s for s in study.space if isinstance(s.source, str) and not s.encoder):
+        for option, (folder, names) in written.items():
+            if folder and any(_is_read(f"{resolved(folder)}/{n}", spec.source) for n in names):
+                raise InputError(
+                    f"{redacted(folder)} is inside {redacted(spec.source)}, the source of "
+                    f"{spec.name!r}, so a run would read what it wrote. Give {option} a folder "
+                    "outside it, or pick the source's files with a glob such as *.npy."
+                )
+
+
+def _is_read(url: str, source: str) -> bool:
+    from fsspec.utils import glob_translate
+
+    if not is_within(url, source):
+        return glob.has_magic(source) and bool(re.match(glob_translate(resolved(source)), url))
+    filesystem, path = locate(source)
+    return "/." not in url.removeprefix(resolved(source)) and filesystem.isdir(path)
 
 
 def _check_names(study: Study, origin: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from embedgeom.jobs import registry
+from embedgeom.storage.urls import absolute
 
 
 def resolve(path: Any, folder: str) -> Any:
@@ -12,7 +13,7 @@ def resolve(path: Any, folder: str) -> Any:
     if not isinstance(path, str | os.PathLike) or "://" in os.fspath(path):
         return path
     joined = os.path.join(folder, os.path.expanduser(path))
-    return joined if "://" in joined else os.path.abspath(joined)
+    return joined if "://" in joined else absolute(joined)
 
 
 def resolve_setting(key: str, value: Any, folder: str) -> Any:

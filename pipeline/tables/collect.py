@@ -55,9 +55,8 @@ def subject_rows(plan: Plan, results: Mapping[str, Any]) -> tuple[Rows, Rows]:
 
 
 def collect(plan: Plan, results: Mapping[str, Any]) -> Collected:
-    """The rows of the small tables."""
+    """The rows of `notes`, and of the jobs' own tables."""
     collected = Collected()
-    collected.rows["spaces"], collected.rows["pairs"] = subject_rows(plan, results)
     for job, subject, note in plan.notes:
         collected.add_note(job, subject, note)
     for job, subject, outcome in outcomes(plan, results):

@@ -11,6 +11,8 @@ import pandas as pd
 from embedgeom.jobs import registry
 from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.tables import Table
+from embedgeom.storage.runs import CURRENT, read_manifest
+from embedgeom.storage.urls import locate, parent, redacted
 from embedgeom.tables.large_tables import LARGE_TABLES
 from embedgeom.tables.results import RunTables
 
@@ -32,6 +34,26 @@ class Change:
     new: Any = None
     delta: float | None = None
     trips_gate: bool = False
+
+
+def open_runs(old: str, new: str | None) -> tuple[RunTables, RunTables] | None:
+    """Two folders' runs, or one folder's last two. None if it has had only one.
+
+    `OUT/runs/.current` against `OUT` means the last two as well: a script names it before a run.
+    """
+    earlier, later = RunTables.open(old), RunTables.open(new or old)
+    is_same_run = earlier.manifest["id"] == later.manifest["id"]
+    if new is not None and not (is_same_run and locate(old)[1].endswith(f"/{CURRENT}")):
+        return earlier, later
+    if (previous := later.manifest.get("previous", "")) is None:
+        return None
+    folder = f"{parent(later.folder)}{previous}"
+    if not previous or read_manifest(folder) is None:
+        raise InputError(
+            f"The run before the one in {redacted(new or old)} cannot be found. Compare before "
+            "`gc` frees it, or name two folders."
+        )
+    return RunTables.open(folder), later
 
 
 def parse_limits(gates: Sequence[str], old: RunTables, new: RunTables) -> Limits:

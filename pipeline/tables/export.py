@@ -9,6 +9,7 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from embedgeom.schemas.tables import DEFAULT_VARIANT
+from embedgeom.schemas.text import CONTROLS, printable
 
 _DULL = {"dataset": "default", "variant": DEFAULT_VARIANT, "n_dropped": 0}
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])")
@@ -23,18 +24,29 @@ _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d+\.?\d*$)")
 
 
 def write_csv(table: pa.Table, file: TextIO) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    Only a file or a pipe gets control characters as they are.
+    """
+    is_terminal = file.isatty()
+
+    def inert(cell: Any) -> Any:
+        if not isinstance(cell, str):
+            return cell
+        return "'" * bool(_FORMULA.match(cell)) + (printable(cell) if is_terminal else cell)
+
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_inert, table.column_names))
+    writer.writerow(map(inert, table.column_names))
     for batch in table.to_batches(2**14):
-        writer.writerows(zip(*(map(_inert, column.to_pylist()) for column in batch), strict=True))
+        writer.writerows(zip(*(map(inert, column.to_pylist()) for column in batch), strict=True))
 
 
 def write_json(table: pa.Table, file: TextIO) -> None:
     rows = (row for batch in table.to_batches(2**14) for row in batch.to_pylist())
     file.write("[")
     for position, row in enumerate(rows):
-        file.write(("," if position else "") + "\n " + json.dumps(row, ensure_ascii=False))
+        text = CONTROLS.sub(lambda c: f"\\u{ord(c[0]):04x}", json.dumps(row, ensure_ascii=False))
+        file.write(("," if position else "") + "\n " + text)
     file.write("\n]\n")
 
 
@@ -70,11 +82,6 @@ def cell_text(value: Any) -> str:
     return "-" if value is None else printable(str(value))
 
 
-def printable(text: str) -> str:
-    """Users' text cannot break a line, move the cursor or colour the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
-
-
 def telling_columns(names: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """The columns that hold something besides nulls and defaults."""
     return [name for name in names if any(r[name] not in (None, _DULL.get(name)) for r in rows)]
@@ -95,7 +102,3 @@ def _latex_number(cell: str) -> str:
     if cell == "-":
         return "--"
     return rf"${digits} \times 10^{{{int(power)}}}$" if power else f"${digits}$"
-
-
-def _inert(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -1,9 +1,10 @@
-"""`points` and `edges`: the workers build, write and summarise them, a partition at a time.
+"""`points` and `edges`: Dask DataFrames, whose partitions the workers build and summarise.
 
-On GPUs the partitions make a Dask DataFrame. On CPUs each is one shard, since importing Dask's
-DataFrames would take a fifth of an unchanged rerun.
+Each streams into one file, since only a file can be replaced whole. A run whose table would equal
+an earlier run's copies that file, and so never imports Dask's DataFrames.
 """
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -13,65 +14,111 @@ import numpy as np
 import pyarrow as pa
 
 from embedgeom.execution.cluster import Workers
-from embedgeom.execution.worker import Failure, ShardContext, run_shard
+from embedgeom.execution.worker import ShardContext
 from embedgeom.jobs import registry
 from embedgeom.jobs.kernels.rows import merge_moments
 from embedgeom.jobs.spaces import Space
-from embedgeom.jobs.steps import Context, Shard, split
+from embedgeom.jobs.steps import split
 from embedgeom.planning.planner import Plan, Subject
-from embedgeom.schemas.records import Array, Damaged
+from embedgeom.planning.step_graph import result_record
+from embedgeom.schemas.records import Array, digest
 from embedgeom.schemas.tables import DEFAULT_VARIANT
+from embedgeom.storage.runs import run_folder
+from embedgeom.storage.store import ZarrStore
 from embedgeom.tables import partitions
 from embedgeom.tables.collect import Rows, outcomes
 from embedgeom.tables.partitions import Partition, Summary
-from embedgeom.tables.publish import write_parquet
+from embedgeom.tables.publish import Publication
 
 LARGE_TABLES = ("points", "edges")
 
+_VERSION = 1
+"""Raise it whenever the same columns would give another table, or other summaries."""
+
 _PARTITION_ROWS = 2**20
+_PARTITIONS_AT_ONCE = 8
 
-Summaries = Mapping[str, Summary]
 
-
-def cut(plan: Plan, results: Mapping[str, Any], folder: str) -> dict[str, Partition]:
-    """The partitions of both tables, by the URL under `folder` that each is written to."""
-    found = {}
-    for name in LARGE_TABLES:
+class LargeTable:
+    def __init__(self, name: str, plan: Plan, results: Mapping[str, Any]) -> None:
+        self.name, self.schema = name, registry.tables()[name].schema()
         arrays: dict[Subject, dict[str, Array]] = defaultdict(dict)
         for _, subject, outcome in outcomes(plan, results):
-            arrays[subject].update(getattr(outcome, name))
-        make = partial(Partition, name, registry.tables()[name].schema())
-        own = [
-            make({"dataset": subject.dataset, "space": space.name}, *contents)
+            arrays[subject] = {**getattr(outcome, name), **arrays[subject]}
+        self._spaces = [
+            ({"dataset": subject.dataset, "space": space.name}, space, arrays[subject])
             for subject, space in plan.spaces.items()
             if subject.variant == DEFAULT_VARIANT
-            for contents in _contents(name, space, arrays[subject])
         ]
-        for number, partition in enumerate(own or [make({}, slice(0, 0), {}, {})]):
-            found[f"{folder}/{name}.parquet/{number:05}.parquet"] = partition
-    return found
+        contents = [(keys, _hash_items(space), columns) for keys, space, columns in self._spaces]
+        self.key = digest(
+            [name, _VERSION, self.schema.names, [*map(str, self.schema.types)], contents]
+        )
+
+    def publish(self, to: Publication, store: ZarrStore, workers: Workers) -> Sequence[Any]:
+        """Write the table to a run's folder, and return its rows of `summaries`."""
+        last = store.load(result_record(self.key))
+        run = last and store.load(f"runs/{last['run']}")
+        folder = run and run_folder(run.results_folder(store), last["run"])
+        if not (folder and to.adopt_table(self.name, folder, last["seal"])):
+            summaries: dict[tuple[str, ...], list[Summary]] = defaultdict(list)
+            seal = to.write_table(self.name, self.schema, self._blocks(store, workers, summaries))
+            last = {"seal": seal, "summaries": _summary_rows(summaries)}
+        store.save(result_record(self.key), {**last, "run": to.id})
+        rows: Sequence[Any] = last["summaries"]
+        return rows
+
+    def _blocks(
+        self, store: ZarrStore, workers: Workers, summaries: dict[tuple[str, ...], list[Summary]]
+    ) -> Iterator[pa.Table]:
+        """Each partition in turn. Its summaries are added to those of its space's columns."""
+        if not (cuts := list(self._partitions())):
+            return
+        import dask.config
+        import dask.dataframe as dd
+        from dask.delayed import delayed
+
+        build = partial(partitions.build, ShardContext(store, workers.resources, ""))
+        # Described through pandas, so that this process needs no GPU of its own.
+        meta = self.schema.empty_table().to_pandas()
+        with dask.config.set({"dataframe.convert-string": False}):
+            table = dd.from_map(build, cuts, meta=meta, enforce_metadata=False)
+        for some in split(len(cuts), _PARTITIONS_AT_ONCE):
+            frames = table.partitions[some].to_delayed()
+            finished = workers.compute([delayed(partitions.finish)(f, self.schema) for f in frames])
+            for partition, (block, own) in zip(cuts[some], finished, strict=True):
+                for column, summary in own.items():
+                    summaries[*partition.keys.values(), self.name, column].append(summary)
+                yield block
+
+    def _partitions(self) -> Iterator[Partition]:
+        for keys, space, arrays in self._spaces:
+            make = partial(Partition, self.key, self.schema, keys)
+            if self.name == "edges":
+                for rows in split(len(arrays["source"]), _PARTITION_ROWS) if arrays else ():
+                    yield make(rows, arrays, {}, space.item_names)
+                continue
+            for rows in split(space.n, _PARTITION_ROWS):
+                # `take` copies, where a slice would send a worker the whole array behind it.
+                texts = {"item": space.item_names.take(np.arange(rows.start, rows.stop))}
+                if space.labels is not None:
+                    codes = space.labels.codes[rows]
+                    texts["label"] = space.labels.names.take(pa.array(codes, mask=codes < 0))
+                yield make(rows, arrays, texts)
 
 
-def write(
-    places: Mapping[str, Partition], context: ShardContext, workers: Workers
-) -> Sequence[Summaries | Failure]:
-    """Write each partition, and return its summaries or why it could not be written."""
-    if context.device == "gpu":
-        try:
-            return _write_as_dataframe(places, context, workers)
-        except Damaged as error:
-            return [Failure.of(error)]
-    shards = (Shard(_write_partition, *place) for place in places.items())
-    futures = [workers.executor.submit(run_shard, shard, context, None) for shard in shards]
-    return [future.result().result for future in futures]
+def _hash_items(space: Space) -> list[Any]:
+    def hashed(texts: pa.Array) -> str:
+        found = hashlib.sha256()
+        for batch in pa.table({"text": texts}).to_batches():
+            found.update(batch.serialize())
+        return found.hexdigest()
+
+    items = space.numbers if space.ids is None else hashed(space.ids)
+    return [items, space.labels and [hashed(space.labels.names), space.labels.codes]]
 
 
-def summary_rows(places: Mapping[str, Partition], written: Sequence[Summaries]) -> Rows:
-    """The table `summaries`, which merges those of each space's partitions."""
-    columns: dict[tuple[str, ...], list[Summary]] = defaultdict(list)
-    for partition, summaries in zip(places.values(), written, strict=True):
-        for name, summary in summaries.items():
-            columns[*partition.keys.values(), partition.table, name].append(summary)
+def _summary_rows(columns: Mapping[tuple[str, ...], Sequence[Summary]]) -> Rows:
     rows = []
     for keys, parts in columns.items():
         moments: list[Any] = [part[:3] for part in parts]
@@ -79,52 +126,3 @@ def summary_rows(places: Mapping[str, Partition], written: Sequence[Summaries]) 
         cells = (*keys, *merge_moments(moments), *extremes)
         rows.append(dict(zip(registry.tables()["summaries"].columns, cells, strict=True)))
     return rows
-
-
-def _contents(name: str, space: Space, arrays: Mapping[str, Array]) -> Iterator[tuple[Any, ...]]:
-    """A space's partitions, as the fields that follow their keys."""
-    if name == "edges":
-        for rows in split(len(arrays["source"]), _PARTITION_ROWS) if arrays else ():
-            yield rows, arrays, {}, space.item_names
-        return
-    for rows in split(space.n, _PARTITION_ROWS):
-        # `take` copies, where a slice would send a worker the whole array behind it.
-        texts = {"item": space.item_names.take(np.arange(rows.start, rows.stop))}
-        if space.labels is not None:
-            codes = space.labels.codes[rows]
-            texts["label"] = space.labels.names.take(pa.array(codes, mask=codes < 0))
-        yield rows, arrays, texts
-
-
-def _write_partition(context: Context, url: str, partition: Partition) -> Summaries:
-    return _write_frame(partitions.build(context, partition), url, partition.schema)
-
-
-def _write_frame(frame: Any, url: str, schema: pa.Schema) -> Summaries:
-    write_parquet(url, partitions.to_arrow(frame, schema))
-    return partitions.summarise(frame, schema)
-
-
-def _write_as_dataframe(
-    places: Mapping[str, Partition], context: ShardContext, workers: Workers
-) -> list[Summaries]:
-    import dask.config
-    import dask.dataframe as dd
-    from dask.delayed import delayed
-
-    tasks = []
-    for name in LARGE_TABLES:
-        own = {url: each for url, each in places.items() if each.table == name}
-        schema = registry.tables()[name].schema()
-        # Described through pandas, so that this process needs no card of its own.
-        meta = schema.empty_table().to_pandas()
-        with dask.config.set({"dataframe.convert-string": False}):
-            table = dd.from_map(
-                partial(partitions.build, context),
-                [*own.values()],
-                meta=meta,
-                enforce_metadata=False,
-            )
-        frames = zip(table.to_delayed(), own, strict=True)
-        tasks += [delayed(_write_frame)(frame, url, schema) for frame, url in frames]
-    return workers.compute(tasks)

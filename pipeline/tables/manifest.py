@@ -6,25 +6,26 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
-from embedgeom.execution.engine import Engine, Work
+from embedgeom.execution.engine import Engine
 from embedgeom.execution.worker import Failure
 from embedgeom.jobs.config import Config
 from embedgeom.planning.planner import Plan
 from embedgeom.planning.prepare import Input
 from embedgeom.schemas.records import digest
-from embedgeom.schemas.versions import RUN_FORMAT
+from embedgeom.schemas.versions import RUN_FORMAT, plugin_versions
 from embedgeom.storage.urls import redacted
 
 _PACKAGES = ("embedgeom", "numpy", "scipy", "numba", "dask", "zarr", "pyarrow")
 
 
 def header(run_id: str, command: str, tables: Iterable[str]) -> dict[str, Any]:
+    ours = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     return {
         "format_version": RUN_FORMAT,
         "id": run_id,
         "command": command,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        "versions": ours | plugin_versions(),
         "tables": list(tables),
     }
 
@@ -67,7 +68,7 @@ def describe_inputs(plan: Plan, inputs: Sequence[Input]) -> list[dict[str, Any]]
 def describe_steps(plan: Plan, engine: Engine, results: Mapping[str, Any]) -> list[dict[str, Any]]:
     steps = []
     for (job, subject), keys in plan.steps.items():
-        work: list[Work] = [engine.work[key] for key in keys if key in engine.work]
+        work = [engine.work[key] for key in keys if key in engine.work]
         failures = [result for key in keys if isinstance(result := results.get(key), Failure)]
         step = {
             "job": job,

@@ -15,7 +15,7 @@ from embedgeom.schemas.records import Array
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    table: str
+    table_key: str
     schema: pa.Schema
     keys: Mapping[str, Any]
     """The dataset and space that all its rows have."""
@@ -25,6 +25,10 @@ class Partition:
     texts: Mapping[str, pa.Array]
     """Further columns, for these rows only."""
     names: pa.Array | None = None
+
+    def __dask_tokenize__(self) -> Any:
+        """Dask would otherwise hash every id again, for each partition."""
+        return self.table_key, *self.keys.values(), self.rows.start, self.rows.stop
 
 
 class Summary(NamedTuple):
@@ -63,8 +67,13 @@ def build(context: Context, partition: Partition) -> Any:
                 columns[field.name] = picked(partition.names, values.astype(np.int32))
             else:
                 # Not through NaN, which only some settings of cuDF read as null.
-                columns[field.name] = series(pa.array(values, mask=~np.isfinite(values)))
+                is_null = ~np.isfinite(values) if values.dtype.kind == "f" else None
+                columns[field.name] = series(pa.array(values, mask=is_null))
     return frames.DataFrame(columns)
+
+
+def finish(frame: Any, schema: pa.Schema) -> tuple[pa.Table, dict[str, Summary]]:
+    return to_arrow(frame, schema), summarise(frame, schema)
 
 
 def to_arrow(frame: Any, schema: pa.Schema) -> pa.Table:

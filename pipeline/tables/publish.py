@@ -1,152 +1,154 @@
 """Publishing a run's files whole.
 
-A run writes into `OUT/runs/ID/`, which no reader looks at until the run commits. In a local
-folder, every name in `OUT` links through `runs/.current`, so swapping that one link commits all of
-them. Where there are no links, replacing `run.json` commits, and the other names are then copied.
+A run writes into `OUT/runs/ID/`, which no reader looks at until the run commits. It commits by
+replacing each file in `OUT` with a copy of its own. `run.json` goes last, and says which run
+`open_results` gives.
 """
 
-import errno
 import json
 import os
-import posixpath
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage import locks
-from embedgeom.storage.files import refuse_file, write_whole, writing_whole
+from embedgeom.storage.files import (
+    is_partial,
+    names_in,
+    refuse_file,
+    remove,
+    replace,
+    writing_whole,
+)
 from embedgeom.storage.outages import Outage, using_storage
-from embedgeom.storage.runs import CURRENT, MANIFEST, REPORT, read_manifest
+from embedgeom.storage.runs import (
+    CURRENT,
+    MANIFEST,
+    REPORT,
+    RUN_ID,
+    SWAP,
+    is_replaceable,
+    not_ours,
+    published_ids,
+    published_names,
+    read_manifest,
+    run_folder,
+)
+from embedgeom.storage.seals import BLANK_SEAL, intact_seal, write_sealed, writing_sealed
 from embedgeom.storage.urls import is_local, locate, redacted
-
-_NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
-
-
-def write_parquet(url: str, table: pa.Table) -> None:
-    import pyarrow.parquet as pq
-
-    sink = pa.BufferOutputStream()
-    text = [field.name for field in table.schema if field.type == pa.string()]
-    pq.write_table(table, sink, use_dictionary=text)
-    with using_storage(url):
-        write_whole(url, memoryview(sink.getvalue()))
-
-
-def published_names(tables: Iterable[str]) -> list[str]:
-    return [*(f"{name}.parquet" for name in tables), REPORT, MANIFEST]
-
-
-def check_out(out: str, tables: Iterable[str]) -> Mapping[str, Any] | None:
-    """The manifest already in `out`. Refuses if publishing would replace someone else's file."""
-    filesystem, root = locate(out)
-    refuse_file(out, "--out")
-    manifest = read_manifest(out)
-    ours = published_names(manifest["tables"]) if manifest else []
-    for name in published_names(tables):
-        if name not in ours and not _is_our_link(out, name) and filesystem.exists(f"{root}/{name}"):
-            raise InputError(
-                f"{redacted(out)}/{name} exists and embedgeom did not write it. Move it, or choose "
-                "another --out."
-            )
-    return manifest
 
 
 class Publication:
     """One run's folder."""
 
-    def __init__(self, out: str) -> None:
-        self.out = out
+    def __init__(self, out: str, tables: Iterable[str]) -> None:
+        self.out, self.tables = out, list(tables)
         self.id = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
-        self.folder = f"{out}/runs/{self.id}"
-        self.is_committed = False
+        self.folder = run_folder(out, self.id)
+        self._seals: dict[str, str] = {}
+        self._inspected: dict[str, tuple[Any, str | None]] = {}
 
-    def write_table(self, name: str, table: pa.Table) -> None:
-        write_parquet(f"{self.folder}/{name}.parquet", table)
+    def write_table(self, name: str, schema: pa.Schema, blocks: Iterable[pa.Table]) -> str:
+        """Returns the file's seal."""
+        import pyarrow.parquet as pq
 
-    def write_manifest(self, manifest: Mapping[str, Any]) -> None:
-        write_whole(f"{self.folder}/{MANIFEST}", json.dumps(manifest, indent=1).encode())
+        text = [field.name for field in schema if field.type == pa.string()]
+        schema = schema.with_metadata({"seal": BLANK_SEAL})
+        with (
+            writing_sealed(f"{self.folder}/{name}.parquet") as file,
+            pq.ParquetWriter(file, schema, use_dictionary=text) as writer,
+        ):
+            for block in blocks:
+                writer.write_table(block)
+        self._seals[f"{name}.parquet"] = file.seal
+        return file.seal
 
-    def commit(self, tables: Iterable[str]) -> None:
-        tables = list(tables)
-        previous = check_out(self.out, tables)
-        filesystem, root = locate(self.out)
-        present = set(
-            map(posixpath.basename, filesystem.ls(f"{root}/runs/{self.id}", detail=False))
-        )
-        names = [name for name in published_names(tables) if name in present]
-        self.is_committed = True
-        if not (is_local(self.out) and self._link(root, names)):
-            self._copy(names)
-        for name in set(published_names(previous["tables"]) if previous else ()) - set(names):
-            _remove(self.out, name)
-
-    def _link(self, root: str, names: list[str]) -> bool:
-        """False if the file system has no symbolic links."""
-        _flush_to_disk(f"{root}/runs/{self.id}")
-        try:
-            os.symlink(self.id, swap := f"{root}/runs/.{self.id}")
-        except OSError as error:
-            if error.errno in _NO_LINKS:
-                return False
-            raise
-        if not os.path.islink(f"{root}/{CURRENT}"):
-            _remove(self.out, CURRENT)
-        os.replace(swap, f"{root}/{CURRENT}")
-        for name in names:
-            if not _is_our_link(self.out, name):
-                # Copying a results folder may have turned its links into files.
-                _remove(self.out, name)
-                os.symlink(f"{CURRENT}/{name}", f"{root}/{name}")
+    def adopt_table(self, name: str, folder: str, seal: str) -> bool:
+        """Take over another run's table, unless its file is gone or has been changed."""
+        source, target = (f"{each}/{name}.parquet" for each in (folder, self.folder))
+        if intact_seal(source) != seal:
+            return False
+        with writing_whole(target, is_durable=True) as file:
+            _copy_into(file, source)
+        self._seals[f"{name}.parquet"] = seal
         return True
 
-    def _copy(self, names: list[str]) -> None:
-        filesystem, root = locate(self.out)
-        write_whole(
-            f"{self.out}/{MANIFEST}", filesystem.cat_file(f"{root}/runs/{self.id}/{MANIFEST}")
-        )
-        for name in names[:-1]:
-            source = f"{root}/runs/{self.id}/{name}"
-            with writing_whole(f"{self.out}/{name}") as copy:
-                if filesystem.isdir(source):
-                    _join_parts(filesystem, source, copy)
-                else:
-                    copy.write(filesystem.cat_file(source))
+    def commit(self, manifest: Mapping[str, Any]) -> None:
+        previous = read_manifest(self.out)
+        fields = {**manifest, "previous": previous and previous["id"], "seal": BLANK_SEAL}
+        seal = write_sealed(f"{self.folder}/{MANIFEST}", json.dumps(fields, indent=1).encode())
+        seals, shown = {MANIFEST: seal, **self._seals}, self.check()
+        left_over = set(published_names(previous["tables"] if previous else ())) - seals.keys()
+        left_over |= set(filter(is_partial, names_in(self.out)))
+        # Every copy is made before any takes its place, so a full disk leaves the last run whole.
+        with ExitStack() as copies:
+            for name in (name for name in seals if shown[name] != seals[name]):
+                copy = copies.enter_context(writing_whole(f"{self.out}/{name}", is_durable=True))
+                _copy_into(copy, f"{self.folder}/{name}")
+                if _is_real_folder(f"{self.out}/{name}"):
+                    copies.callback(remove, f"{self.out}/{name}")
+            for name in left_over:
+                if is_replaceable(self.out, name, previous):
+                    remove(f"{self.out}/{name}")
+        if is_local(self.out):
+            self._swap_current(seals)
 
+    def check(self) -> dict[str, str | None]:
+        """The seal of each file that this run would replace. Refuses if one is someone else's."""
+        current = f"{self.out}/{CURRENT}"
+        filesystem, path = locate(current)
+        if _is_real_folder(current):
+            self._inspect(current, names_in(current))
+        # Where there are no symbolic links, Git writes one as a file that holds its target.
+        elif filesystem.isfile(path) and not RUN_ID.fullmatch(
+            filesystem.cat_file(path, end=64).decode("latin-1")
+        ):
+            raise not_ours(current, "--out")
+        return self._inspect(self.out, published_names(self.tables))
 
-def _flush_to_disk(folder: str) -> None:
-    """Without this, a power cut could keep the new link and lose the tables behind it."""
-    for parent, _, names in os.walk(folder):
-        for name in (*names, "."):
-            descriptor = os.open(f"{parent}/{name}", os.O_RDONLY)
+    def _inspect(self, folder: str, names: Iterable[str]) -> dict[str, str | None]:
+        """A file is read once, unless it changes during the run."""
+        manifest, seals = read_manifest(folder), {}
+        for name in names:
+            filesystem, path = locate(url := f"{folder}/{name}")
+            state = filesystem.ukey(path) if filesystem.isfile(path) else None
+            if state is None or self._inspected.get(url, (None,))[0] != state:
+                seal = intact_seal(url)
+                if not (seal or is_replaceable(folder, name, manifest)):
+                    raise not_ours(url, "--out")
+                self._inspected[url] = state, seal
+            seals[name] = self._inspected[url][1]
+        return seals
+
+    def _swap_current(self, names: Iterable[str]) -> None:
+        """`CURRENT` is absent for an instant, and never holds a mixture."""
+        folder, current = locate(self.folder)[1], locate(f"{self.out}/{CURRENT}")[1]
+        os.makedirs(new := f"{folder}/{SWAP}/new")
+        for name in names:
             try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-
-
-def _join_parts(filesystem: Any, folder: str, copy: Any) -> None:
-    """A folder cannot be replaced whole on an object store, so its parts become one file."""
-    import pyarrow.parquet as pq
-
-    parts = sorted(
-        part for part in filesystem.ls(folder, detail=False) if part.endswith(".parquet")
-    )
-    with pq.ParquetWriter(copy, pq.read_schema(parts[0], filesystem=filesystem)) as writer:
-        for part in parts:
-            writer.write_table(pq.read_table(part, filesystem=filesystem, partitioning=None))
+                os.link(f"{folder}/{name}", f"{new}/{name}")
+            except OSError:  # Not every file system has hard links.
+                shutil.copyfile(f"{folder}/{name}", f"{new}/{name}")
+        if os.path.lexists(current):
+            replace(current, f"{folder}/{SWAP}/old")
+        replace(new, current)
+        remove(f"{folder}/{SWAP}")
 
 
 @contextmanager
 def publishing(out: str, tables: Iterable[str]) -> Iterator[Publication]:
     """The lock on `out`, and a new run's folder, which is removed again unless the run commits."""
+    publication = Publication(out, tables)
     with ExitStack() as stack:
         with using_storage(out):
-            check_out(out, tables)
+            refuse_file(out, "--out")
+            refuse_file(f"{out}/runs", "--out")
             try:
                 stack.enter_context(locks.holding(f"{out}/runs/.lock"))
             except locks.Busy as holder:
@@ -154,23 +156,39 @@ def publishing(out: str, tables: Iterable[str]) -> Iterator[Publication]:
                     f"Another run is writing to {redacted(out)} ({holder}). Wait for it to end, or "
                     "choose another --out."
                 ) from None
-        publication = Publication(out)
+            publication.check()
         try:
             yield publication
-        finally:
-            if not publication.is_committed:
-                with suppress(Outage), using_storage(out):
-                    _remove(out, f"runs/{publication.id}")
+        except BaseException:
+            with suppress(Outage), using_storage(out):
+                if publication.id not in published_ids(out):
+                    remove(publication.folder)
+            raise
 
 
-def _is_our_link(out: str, name: str) -> bool:
-    path = f"{locate(out)[1]}/{name}"
-    return is_local(out) and os.path.islink(path) and os.readlink(path) == f"{CURRENT}/{name}"
+def publish_report(folder: str, run_id: str, page: str) -> None:
+    """Write a run's report to `folder`, and beside the other copies of that run's tables."""
+    content = f"{page}\n<!-- {BLANK_SEAL} -->\n".encode()
+    folder = folder.removesuffix(f"/{CURRENT}")
+    with using_storage(folder):
+        for place in (folder, run_folder(folder, run_id), f"{folder}/{CURRENT}"):
+            if (manifest := read_manifest(place)) is None or manifest["id"] != run_id:
+                continue
+            # Version 0.2 made `CURRENT` a link to the run's own folder.
+            if place != folder and os.path.islink(locate(place)[1]):
+                continue
+            if is_replaceable(place, REPORT, manifest):
+                write_sealed(f"{place}/{REPORT}", content)
+            elif place == folder:
+                raise not_ours(f"{folder}/{REPORT}", "folder")
 
 
-def _remove(out: str, name: str) -> None:
-    filesystem, path = locate(f"{out}/{name}")
-    if is_local(out) and os.path.islink(path):
-        os.unlink(path)
-    elif filesystem.exists(path):
-        filesystem.rm(path, recursive=True)
+def _copy_into(file: IO[bytes], url: str) -> None:
+    filesystem, path = locate(url)
+    with filesystem.open(path, "rb") as source:
+        shutil.copyfileobj(source, file, 2**22)
+
+
+def _is_real_folder(url: str) -> bool:
+    path = locate(url)[1]
+    return is_local(url) and os.path.isdir(path) and not os.path.islink(path)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from embedgeom.schemas.errors import InputError, suggestion
-from embedgeom.storage.runs import MANIFEST, read_manifest
+from embedgeom.storage.runs import MANIFEST, read_manifest, run_folder
 from embedgeom.storage.urls import Location, is_local, locate, redacted
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ class RunTables:
             raise InputError(
                 f"{redacted(folder)} holds no results: it has no {MANIFEST} of embedgeom's."
             )
-        filesystem, own = locate(f"{url}/runs/{manifest['id']}")
-        return cls(f"{url}/runs/{manifest['id']}" if filesystem.exists(own) else url, manifest)
+        filesystem, path = locate(own := run_folder(url, manifest["id"]))
+        return cls(own if filesystem.exists(path) else url, manifest)
 
     @property
     def tables(self) -> list[str]:

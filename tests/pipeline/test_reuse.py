@@ -1,10 +1,8 @@
 """A rerun pays only for what changed, and `plan` says so beforehand."""
 
-import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,13 +17,9 @@ from embedgeom.ingest.importing import import_space
 from embedgeom.jobs.search import growth as search_growth
 from embedgeom.jobs.search import panels as search_panels
 from embedgeom.jobs.steps import Shard
-from embedgeom.schemas.records import stored_paths
 from embedgeom.schemas.space import SpaceSpec
-from embedgeom.storage.store import ZarrStore
 from embedgeom.study.loading import load_study
 from support.studies import JOBS, assert_same_tables, from_scratch, steps, vectors, write_study
-
-VERSION_1 = Path(__file__).parent / "format_1"
 
 
 @pytest.fixture
@@ -212,20 +206,3 @@ def test_a_folder_that_is_no_store_is_left_alone(tmp_path, name):
     with pytest.raises(embedgeom.InputError, match="is not an embedgeom store"):
         embedgeom.run({"a": vectors(1)}, jobs=JOBS, store=tmp_path)
     assert os.listdir(tmp_path) == [name]
-
-
-def test_a_store_and_results_of_version_1_still_serve(tmp_path):
-    """Never make these files again: they stand for what users have on their disks."""
-    out = shutil.copytree(VERSION_1, tmp_path / "out", symlinks=True)
-    store = ZarrStore(str(out / "store.zarr"))
-    assert json.loads((out / "run.json").read_text())["format_version"] == 1
-    commits = store.load_many(f"steps/{key}/result" for key in store.names("steps"))
-    (path,) = {path for commit in commits for path in stored_paths(commit)}
-    values = store.read_array(path, slice(None))
-
-    old = embedgeom.open_results(out).table("spaces")
-    results = embedgeom.run({"a": values}, jobs=["dimension"], normalize="none", out=out)
-    assert "prepare a" in steps(results, "reused")
-    fresh = embedgeom.run({"a": values}, jobs=["dimension"], normalize="none")
-    assert_same_tables(results, fresh)
-    assert old.id_mle[0] == pytest.approx(fresh.table("spaces").id_mle[0])

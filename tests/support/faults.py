@@ -2,7 +2,8 @@
 
 FAULT is `ACTION COUNT PATTERN`. The action, a signal's name or ENOSPC, comes just before the
 COUNT-th write whose path matches. As a Dask preload, this module instead kills a worker once in
-each kind of shard, after the shard has written its arrays and before it commits them.
+each kind of shard, after the shard has written its arrays and before it commits them. It also
+kills one in a partition of a large table.
 """
 
 import errno
@@ -70,19 +71,27 @@ def killing_workers(folder, kind="{module}.{function}"):
 
 def dask_setup(dask_worker):
     from embedgeom.execution import worker
+    from embedgeom.tables import partitions
 
-    run_shard = worker.run_shard
+    run_shard, summarise = worker.run_shard, partitions.summarise
 
-    def run_or_die(shard, context, record):
-        function = shard.args[0].function if shard.function is worker.call_step else shard.function
+    def die_once(function, after):
         names = {"module": function.__module__.rpartition(".")[2], "function": function.__name__}
         with suppress(FileExistsError):
             Path(os.environ["DEATH"].format(**names)).touch(exist_ok=False)
-            run_shard(shard, context, None)
+            after()
             os.kill(os.getpid(), signal.SIGKILL)
+
+    def run_or_die(shard, context, record):
+        function = shard.args[0].function if shard.function is worker.call_step else shard.function
+        die_once(function, after=lambda: run_shard(shard, context, None))
         return run_shard(shard, context, record)
 
-    worker.run_shard = run_or_die
+    def summarise_or_die(frame, schema):
+        die_once(summarise, after=lambda: None)
+        return summarise(frame, schema)
+
+    worker.run_shard, partitions.summarise = run_or_die, summarise_or_die
 
 
 def _arm(action, count, pattern):

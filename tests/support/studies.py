@@ -53,3 +53,26 @@ def assert_same_tables(found, expected):
         pd.testing.assert_frame_equal(
             found.table(name), expected.table(name), rtol=1e-9, atol=1e-12, obj=name
         )
+
+
+def files(folder):
+    """The bytes of each file below a folder."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def assert_shows_whole(out, *runs):
+    """Each table in `out` is a real file that holds one of these runs' tables."""
+    assert not [path for path in Path(out).rglob("*") if path.is_symlink()]
+    for name in runs[0].tables:
+        path = Path(out, f"{name}.parquet")
+        assert path.is_file()
+        found = pd.read_parquet(path)
+        assert any(_are_close(found, run.table(name)) for run in runs), name
+
+
+def _are_close(found, expected):
+    try:
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-9, atol=1e-12)
+    except AssertionError:
+        return False
+    return True

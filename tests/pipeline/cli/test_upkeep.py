@@ -166,7 +166,7 @@ def test_gc_frees_the_steps_of_earlier_dates_but_not_their_tables(tmp_path, monk
 def test_gc_of_a_copy_leaves_the_original_alone(tmp_path):
     run(1, tmp_path / "out"), run(2, tmp_path / "out")
     before = files(tmp_path / "out")
-    copy = shutil.copytree(tmp_path / "out", tmp_path / "copy", symlinks=True)
+    copy = shutil.copytree(tmp_path / "out", tmp_path / "copy")
     assert gc(copy / "store.zarr").garbage
     assert files(tmp_path / "out") == before
     assert not steps(run(2, copy), "computed")

@@ -61,7 +61,7 @@ def test_a_killed_client_resumes_in_the_middle_of_a_step(tmp_path):
     assert_same_tables(results, expected)
 
 
-@pytest.mark.parametrize("at", ["2 points.parquet/", r"1 runs/\.current"])
+@pytest.mark.parametrize("at", ["1 points.parquet", "1 runs/.*/run.json"])
 def test_a_kill_while_publishing_leaves_the_old_tables(study, earlier, clean, at):
     assert faults.command("run", study, fault=f"SIGKILL {at}")[0] == -signal.SIGKILL
     assert_shows(out_of(study), earlier)
@@ -96,7 +96,7 @@ def test_a_worker_is_killed_in_each_kind_of_step(tmp_path):
     env = faults.killing_workers(tmp_path / "deaths", "{module}")
     status, messages = faults.command("run", study, "--workers", 1, env=env)
     assert status in (0, 1), messages
-    assert set(os.listdir(tmp_path / "deaths")) >= {"prepare", "panels", "large_tables"}
+    assert set(os.listdir(tmp_path / "deaths")) >= {"prepare", "panels", "partitions"}
     assert_same_tables(embedgeom.run(study), embedgeom.run(study, out=tmp_path / "clean"))
 
 

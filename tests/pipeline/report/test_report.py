@@ -12,10 +12,9 @@ from embedgeom.report.data import Data
 
 
 def test_figures_are_written_as_svg_and_pdf(study, tmp_path):
-    out = shutil.copytree(study, tmp_path / "out", symlinks=True)
+    out = shutil.copytree(study, tmp_path / "out")
     result = CliRunner().invoke(app, ["report", str(out), "--figures", str(tmp_path / "figures")])
     assert result.exit_code == 0
-    assert (out / "report.html").is_symlink()
     names = [figure.name for figure in page.figures(embedgeom.open_results(out))]
     assert len(set(names)) == len(names) > 15
     for name in names:

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import embedgeom
@@ -60,7 +61,7 @@ def test_a_gpu_builds_every_partition_with_cudf(gpu, monkeypatch):
     monkeypatch.setattr(partitions, "summarise", watched)
     found = embedgeom.run(**study(), device="gpu")
     assert_same_tables(found, expected, 1e-9)
-    parts = sum(found.table(name, lazy=True).npartitions for name in large_tables.LARGE_TABLES)
+    parts = sum(pq.read_metadata(found.path(name)).num_row_groups for name in ("points", "edges"))
     assert kinds == ["cudf"] * parts
 
 
