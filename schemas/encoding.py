@@ -49,6 +49,12 @@ class Encoding(Model):
     """A hidden state: 0 is the input, -1 the last. A list makes one space each, tagged `layer`."""
     pooling: Pooling | None = None
     """How tokens become one vector. `model` is the model's own pooled output."""
+    prompt: str | None = None
+    """Text to put before each text, such as `"query: "`. `""` turns off a model's default one."""
+    prompt_name: str | None = None
+    """One of the prompts that a sentence-transformers model was saved with."""
+    max_tokens: PositiveInt | None = None
+    """Cut texts at this many tokens. The default is the model's own length."""
     media: Media | None = None
     """Which files to embed, when a folder holds several kinds that the encoder could take."""
     label_map: str | None = None
@@ -59,6 +65,8 @@ class Encoding(Model):
     """Sample at most this many items a label: the same ones for every encoder."""
     max_seconds: PositiveFloat | None = None
     """Embed only the start of longer recordings."""
+    max_skipped: float = Field(default=0.05, ge=0, le=1)
+    """Refuse the source if more than this share of its items cannot be embedded."""
     output: str | None = None
     """The tensor of an ONNX model to read. The default is its only output."""
     preprocess: Preprocess | None = None
@@ -75,4 +83,11 @@ class Encoding(Model):
         for name, values in (("layer", self.layer), ("revision", self.revision)):
             if isinstance(values, tuple) and not 0 < len(values) == len(set(values)):
                 raise ValueError(f"{name} must list at least one value, and each value once")
+        if self.prompt is not None and self.prompt_name is not None:
+            raise ValueError("give prompt or prompt_name, but not both")
         return self
+
+    @property
+    def wants_own_vector(self) -> bool:
+        """Whether the model's makers, and not `layer` or `pooling`, decide what its vector is."""
+        return self.layer is None and self.pooling in (None, "model")

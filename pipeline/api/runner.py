@@ -281,7 +281,7 @@ def _embed(
         lambda holder: progress.say(f"Waiting for another run to embed {spec.name!r} ({holder})."),
     ):
         embedded = embed_space(spec, to, seed, place.workers, progress)
-    return embedded.spaces, [Note("file_skipped", str(each)) for each in embedded.skipped]
+    return embedded.spaces, [Note("file_skipped", line) for line in embedded.warnings]
 
 
 def _check_workers_share(place: _Workplace) -> None:

@@ -67,6 +67,7 @@ def embed(
     from embedgeom.api.progress_bar import progress_bar
     from embedgeom.execution import cluster
     from embedgeom.execution.inputs import embed_space
+    from embedgeom.schemas.text import printable
     from embedgeom.storage.urls import redacted
     from embedgeom.study.loading import load_study, nested, parse_changes
 
@@ -75,8 +76,8 @@ def embed(
     hardware = cluster.Hardware(device.value, workers, memory, scheduler)
     with progress_bar() as progress, cluster.start(hardware, progress.say) as running:
         embedded = embed_space(spec, to, seed, running, progress)
-    for skipped in embedded.skipped:
-        typer.echo(str(skipped), err=True)
+    for line in embedded.warnings:
+        typer.echo(printable(line), err=True)
     typer.echo(
         f"Embedded {embedded.n_embedded:,} items and reused {embedded.n_reused:,}, into "
         f"{', '.join(map(redacted, embedded.spaces))}.",

@@ -24,7 +24,7 @@ from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.storage.urls import redacted
 
-Head = Literal["dot", "conv"]
+HeadName = Literal["dot", "conv"]
 
 MIN_TRIPLETS = 20
 
@@ -33,7 +33,7 @@ MIN_TRIPLETS = 20
 class AlignReport:
     """Accuracies are shares of the test trials."""
 
-    head: Head
+    head: HeadName
     accuracy: float
     chance: float
     unaligned_accuracy: float | None
@@ -61,7 +61,7 @@ def align(
     items: str | None = None,
     key: str | None = None,
     label: str | None = None,
-    head: Head = "dot",
+    head: HeadName = "dot",
     seed: int = 0,
     learning_rate: float = 5e-4,
     batch_size: int = 16,
@@ -75,8 +75,8 @@ def align(
     the trials gets a vector of its own. `progress` gets the epoch and `max_epochs`.
     """
     require("torch", "align")
-    if head not in get_args(Head):
-        raise InputError(f"There is no head {head!r}. {suggestion(head, get_args(Head))}")
+    if head not in get_args(HeadName):
+        raise InputError(f"There is no head {head!r}. {suggestion(head, get_args(HeadName))}")
     if not all(value > 0 for value in (learning_rate, batch_size, max_epochs, patience)):
         raise InputError("learning_rate, batch_size, max_epochs and patience must be above 0.")
     current_provenance(to, "align")  # Refuse before the work, rather than after it.

@@ -1,8 +1,7 @@
-"""From the parts that workers wrote to a SPACE.zarr."""
+"""From the vectors that workers cached to a SPACE.zarr."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -10,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from embedgeom.encoders.corpus import Corpus, Item
-from embedgeom.encoders.parts import Parts
+from embedgeom.encoders.vector_cache import VectorCache
+from embedgeom.ingest import stored_items
 from embedgeom.ingest.source import Items, row_blocks
 from embedgeom.ingest.stored import has_space, read_space, write_space
 from embedgeom.schemas.errors import InputError
@@ -32,48 +32,54 @@ def current_provenance(url: str, command: str) -> dict[str, Any]:
 
 
 def assemble(
-    url: str,
-    parts: Parts,
+    cache: VectorCache,
     corpus: Corpus,
     hashed: Sequence[tuple[Item, str]],
     provenance: Mapping[str, Any],
 ) -> None:
     """Write the vectors of these (item, hash) rows, unless the space holds just that already."""
-    rows_of = defaultdict(list)
+    url, rows_of = cache.space, defaultdict(list)
     for row, (_, content_hash) in enumerate(hashed):
         rows_of[content_hash].append(row)
-    needed = [
-        path for path, hashes in parts.index().items() if not rows_of.keys().isdisjoint(hashes)
-    ]
+    needed = {
+        name: rows
+        for name, rows in cache.index().items()
+        if not rows_of.keys().isdisjoint(rows.hashes)
+    }
+    if rows_of.keys() - {content_hash for rows in needed.values() for content_hash in rows.hashes}:
+        raise InputError(f"Another run is changing {redacted(url)}. Run again when it ends.")
 
     items = _describe(corpus, [item for item, _ in hashed])
-    features = {name: values.tolist() for name, values in items.features.items()}
-    contents = digest([provenance, features, [(i.id, i.label, h) for i, h in hashed]])
+    columns = stored_items.to_table(items).to_pydict()
+    contents = digest(
+        [provenance, columns, sorted(needed), [content_hash for _, content_hash in hashed]]
+    )
     if current_provenance(url, "embed").get("contents") != contents:
-        stored = parts.read(needed)
-        first = next(stored)
-        shape = len(hashed), first.vectors.shape[1]
-        # Parts are in order of size and rows in order of id, and neither need fit in memory.
+        first = next(iter(needed))
+        shape = len(hashed), cache.read(first).shape[1]
+        # The cache is in order of size and rows are not, and neither need fit in memory.
         with TemporaryFile() as scratch:
             vectors = np.memmap(scratch, np.float32, "w+", shape=shape)
-            for part in chain([first], stored):
-                for content_hash, vector in zip(part.hashes, part.vectors, strict=True):
+            for name, rows in needed.items():
+                for content_hash, vector in zip(rows.hashes, cache.read(name), strict=True):
                     vectors[rows_of.pop(content_hash, [])] = vector
-            if rows_of:
-                raise InputError(
-                    f"Another run is changing {redacted(url)}. Run again when it ends."
-                )
             blocks = (np.array(vectors[start:stop]) for start, stop in row_blocks(shape))
-            record = {**first.facts, **provenance, "contents": contents}
+            record = {**needed[first].facts, **provenance, "contents": contents}
             write_space(url, blocks, items, provenance=record, replace=True)
-    parts.keep_only(needed)
+    cache.keep_only(needed)
 
 
 def _describe(corpus: Corpus, items: Sequence[Item]) -> Items:
     labels = [item.label for item in items]
-    rows = [item.row for item in items]
+    rows, about = [item.row for item in items], corpus.about
+    texts = {
+        name: cells
+        for name, cells in {**about.keys, **about.texts}.items()
+        if name != about.id_column
+    }
     return Items(
         ids=pa.array([item.id for item in items], pa.string()),
         labels=pa.array(labels, pa.string()) if any(labels) else None,
-        features={name: values[rows] for name, values in corpus.features.items()},
+        features={name: values[rows] for name, values in about.features.items()},
+        texts={name: cells.take(rows) for name, cells in texts.items()},
     )

@@ -1,13 +1,11 @@
 """The items of a folder or a manifest."""
 
+import hashlib
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from embedgeom.encoders.samples import SUFFIXES, media_of
 from embedgeom.ingest.cells import place
@@ -15,6 +13,7 @@ from embedgeom.ingest.contents import Request
 from embedgeom.ingest.formats.text import read_text_table
 from embedgeom.ingest.identity.roles import items_of
 from embedgeom.ingest.names import FIRM_ID_NAMES, find, listing
+from embedgeom.ingest.source import Items
 from embedgeom.schemas.encoding import Media
 from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.storage.files import reading
@@ -57,8 +56,8 @@ class Item:
     id: str
     label: str | None
     content: Content
-    row: int = 0
-    """Its place in `Corpus.features`."""
+    row: int
+    """Its place in the corpus."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +68,8 @@ class Corpus:
     """What its paths are relative to."""
     media: Media
     items: Sequence[Item]
-    features: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+    about: Items = field(default_factory=Items)
+    """A manifest's other columns."""
 
 
 def read_corpus(source: str, takes: Sequence[Media], label: str | None = None) -> Corpus:
@@ -81,19 +81,23 @@ def read_corpus(source: str, takes: Sequence[Media], label: str | None = None) -
         if not filesystem.isdir(path):
             return _from_manifest(source, origin, takes, label)
         root = path.rstrip("/")
-        ids = list(_visible_files(filesystem, root))
+        ids = list(visible_files(filesystem, root))
     if label is not None:
         raise InputError(f"{origin} is a folder, so it has no column {label!r}. Give a manifest.")
     media = _choose_media(ids, takes, origin)
     items = [
-        Item(name, name.split("/")[0] if "/" in name else None, File(filesystem, f"{root}/{name}"))
-        for name in ids
-        if media_of(name) == media
+        Item(
+            name,
+            name.split("/")[0] if "/" in name else None,
+            File(filesystem, f"{root}/{name}"),
+            row,
+        )
+        for row, name in enumerate(sorted(name for name in ids if media_of(name) == media))
     ]
     return Corpus(origin, origin, media, items)
 
 
-def _visible_files(filesystem: Any, root: str) -> Iterator[str]:
+def visible_files(filesystem: Any, root: str) -> Iterator[str]:
     """Paths relative to `root`. Linked folders are entered, unless they lead back up."""
     for path, details in filesystem.find(root, detail=True).items():
         name = path.removeprefix(f"{root}/")
@@ -101,7 +105,7 @@ def _visible_files(filesystem: Any, root: str) -> Iterator[str]:
             continue
         if details.get("islink") and filesystem.isdir(path):
             if not _leads_back(path):
-                yield from (f"{name}/{inner}" for inner in _visible_files(filesystem, path))
+                yield from (f"{name}/{inner}" for inner in visible_files(filesystem, path))
         else:
             yield name
 
@@ -145,6 +149,9 @@ def _from_manifest(source: str, origin: str, takes: Sequence[Media], label: str 
     else:
         media, ids = "text", [str(row) for row in range(len(cells))]
         contents = [Cell(text, f"{origin}, {place(table, row)}") for row, text in enumerate(cells)]
+        # It shows when two manifests list the same texts in different orders.
+        hashes = [hashlib.sha256(text.encode()).hexdigest()[:16] for text in cells]
+        table = table.drop(columns=column).assign(text_hash=[f"h{each}" for each in hashes])
 
     if find(table, *FIRM_ID_NAMES) is None:
         table = table.assign(item=ids)
@@ -153,7 +160,7 @@ def _from_manifest(source: str, origin: str, takes: Sequence[Media], label: str 
     labels = [None] * len(table) if about.labels is None else about.labels.to_pylist()
     rows = zip(about.ids.to_pylist(), labels, contents, range(len(table)), strict=True)
     items = [Item(*row) for row in rows]
-    return Corpus(origin, posixpath.dirname(origin), media, items, about.features)
+    return Corpus(origin, posixpath.dirname(origin), media, items, about)
 
 
 def _choose_media(

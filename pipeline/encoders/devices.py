@@ -1,5 +1,8 @@
 """Where torch runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from embedgeom.schemas.errors import InputError
@@ -14,3 +17,14 @@ def torch_device(device: str) -> torch.device:
     # Convolutions would otherwise round to 10 bits, and a GPU's vectors differ from a CPU's.
     torch.backends.cudnn.allow_tf32 = False
     return torch.device("cuda")
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For tiny operations, on which torch's threads only wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

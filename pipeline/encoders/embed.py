@@ -1,6 +1,7 @@
 """Embedding a folder or a manifest: only what is not stored yet, in tasks on an executor."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
@@ -15,9 +16,11 @@ from embedgeom.encoders import worker
 from embedgeom.encoders.assembly import assemble, current_provenance
 from embedgeom.encoders.corpus import Content, Item, read_corpus
 from embedgeom.encoders.encoder import Encoder, listed
-from embedgeom.encoders.parts import Parts
-from embedgeom.encoders.registry import SELECTION_OPTIONS, find_encoder
+from embedgeom.encoders.libraries import drop_outdated
+from embedgeom.encoders.registry import SELECTION_OPTIONS, find_encoder, package_of
 from embedgeom.encoders.selection import select
+from embedgeom.encoders.upgrade import adopt_old_parts
+from embedgeom.encoders.vector_cache import VectorCache
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import digest
@@ -31,7 +34,7 @@ BATCHES_A_TASK = 4
 
 
 @dataclass(frozen=True)
-class Skipped:
+class SkippedItem:
     item: str
     where: str
     """The file, or the manifest's line."""
@@ -47,9 +50,15 @@ class Embedded:
 
     spaces: tuple[str, ...]
     """The SPACE.zarr of each entry of `expand`, in that order."""
-    skipped: tuple[Skipped, ...]
+    skipped: tuple[SkippedItem, ...]
     n_embedded: int
     n_reused: int
+
+    @property
+    def warnings(self) -> list[str]:
+        """How many items were skipped, then each of them."""
+        count = [f"Skipped {len(self.skipped):,} items in all."] * (len(self.skipped) > 1)
+        return [*count, *map(str, self.skipped)]
 
 
 def expand(encoding: Encoding) -> list[tuple[str, dict[str, Tag]]]:
@@ -99,29 +108,52 @@ def embed(
         stack.callback(worker.release_model)
         pool = executor or stack.enter_context(ThreadPoolExecutor(CPU_COUNT))
         readable, skipped = _fingerprint(pool, items)
+        # Largest first, so that a batch needs little padding.
+        by_size = sorted(readable.items(), key=lambda pair: -pair[1].size)
+        contents = {found.hash: item.content for item, found in by_size}
         layers = listed(encoding.layer)
         for encoder, own_urls in zip(encoders, _chunks(urls, len(layers)), strict=True):
             recipes = _recipes(encoder)
-            outputs = [Parts(url, digest(r)) for url, r in zip(own_urls, recipes, strict=True)]
-            work = worker.Work(digest([recipes, device]), encoder, device, outputs)
-            pending = _pending(readable, outputs)
-            reasons = _compute(pool, work, pending, progress or (lambda done, total: None))
+            caches = list(map(VectorCache, own_urls, recipes))
+            setup = worker.Setup(digest([recipes, device]), encoder, device, caches)
+            adopt_old_parts(pool, setup, contents)
+            drop_outdated(pool, setup, list(contents.items()))
+            pending = _pending(contents, caches)
+            reasons = _compute(pool, setup, pending, progress or (lambda done, total: None))
 
             skipped |= {item: reasons[f.hash] for item, f in readable.items() if f.hash in reasons}
+            _check_skipped(skipped, items, corpus.origin, encoding.max_skipped)
             kept = [(item, f.hash) for item, f in readable.items() if f.hash not in reasons]
-            if not kept:
-                raise InputError(
-                    f"None of the {len(items):,} items of {corpus.origin} can be embedded. "
-                    f"The first is {items[0].content}: {skipped[items[0]]}."
-                )
-            where = {"source": corpus.origin, "folder": corpus.folder}
-            for url, parts, recipe in zip(own_urls, outputs, recipes, strict=True):
-                assemble(url, parts, corpus, kept, {"command": "embed", **where, **recipe})
+            for cache in caches:
+                where = {"source": corpus.origin, "folder": corpus.folder}
+                about = {"command": "embed", **where, "n_skipped": len(items) - len(kept)}
+                assemble(cache, corpus, kept, {**about, **cache.recipe})
             computed = sum(content_hash in pending for _, content_hash in kept)
             n_embedded, n_reused = n_embedded + computed, n_reused + len(kept) - computed
 
-    named = (Skipped(i.id, str(i.content), skipped[i]) for i in items if i in skipped)
+    named = (SkippedItem(i.id, str(i.content), skipped[i]) for i in items if i in skipped)
     return Embedded(tuple(urls), tuple(named), n_embedded, n_reused)
+
+
+def _check_skipped(
+    skipped: dict[Item, str], items: Sequence[Item], origin: str, allowed: float
+) -> None:
+    if len(skipped) == len(items):
+        raise InputError(
+            f"None of the {len(items):,} items of {origin} can be embedded. "
+            f"The first is {items[0].content}: {skipped[items[0]]}."
+        )
+    if (share := len(skipped) / len(items)) > allowed:
+        examples = {reason: item for item, reason in reversed(skipped.items())}
+        causes = "; ".join(
+            f"{count:,} like {examples[reason].content}: {reason}"
+            for reason, count in Counter(skipped.values()).most_common(3)
+        )
+        raise InputError(
+            f"{len(skipped):,} of the {len(items):,} items of {origin} cannot be embedded "
+            f"({causes}). Mend or remove them, or set max_skipped = "
+            f"{math.ceil(100 * share) / 100} to go on without them."
+        )
 
 
 def space_urls(encoding: Encoding, to: str) -> list[str]:
@@ -138,10 +170,16 @@ def _recipes(encoder: Encoder) -> list[dict[str, Any]]:
     """For each layer, all that decides an item's vector besides its content."""
     encoding = encoder.encoding
     ignored = {*SELECTION_OPTIONS, "batch_size", "trust_remote_code", "media", "revision", "layer"}
-    settings = encoding.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
+    settings = encoding.model_dump(
+        mode="json", exclude={*ignored, "max_skipped"}, exclude_defaults=True
+    )
     if encoding.preprocess is not None:  # An encoder's own defaults fill in what is not set.
         settings["preprocess"] = encoding.preprocess.model_dump(mode="json", exclude_unset=True)
     recipe = settings | {"media": encoder.media, "version": encoder.version} | encoder.weights()
+    recipe |= package_of(name := settings["encoder"])
+    # Local weights are known by their hash, so that their folder can move.
+    if (kind := name.partition(":")[0]) in ("hf", "onnx"):
+        recipe["encoder"] = f"{kind}:{recipe['checkpoint']}"
     return [recipe | {"layer": layer} for layer in listed(encoding.layer)]
 
 
@@ -157,24 +195,22 @@ def _fingerprint(
     )
 
 
-def _pending(
-    readable: dict[Item, worker.Fingerprint], outputs: Sequence[Parts]
-) -> dict[str, Content]:
-    """Content that some layer lacks. Largest first, so that a batch needs little padding."""
-    stored = set.intersection(*(set(chain(*parts.index().values())) for parts in outputs))
-    by_size = sorted(readable.items(), key=lambda pair: -pair[1].size)
-    return {found.hash: item.content for item, found in by_size if found.hash not in stored}
+def _pending(contents: dict[str, Content], caches: Sequence[VectorCache]) -> dict[str, Content]:
+    """What some layer lacks."""
+    hashes = ({h for rows in cache.index().values() for h in rows.hashes} for cache in caches)
+    stored = set.intersection(*hashes)
+    return {name: content for name, content in contents.items() if name not in stored}
 
 
 def _compute(
     pool: Executor,
-    work: worker.Work,
+    setup: worker.Setup,
     pending: dict[str, Content],
     progress: Callable[[int, int], None],
 ) -> dict[str, str]:
     """Have workers embed and store what is pending. Returns why any hashes were skipped."""
-    tasks = _tasks(list(pending.items()), BATCHES_A_TASK * work.encoder.encoding.batch_size)
-    sizes = {pool.submit(worker.embed_part, work, task): len(task) for task in tasks}
+    tasks = _tasks(list(pending.items()), BATCHES_A_TASK * setup.encoder.encoding.batch_size)
+    sizes = {pool.submit(worker.embed_part, setup, task): len(task) for task in tasks}
     reasons: dict[str, str] = {}
     done = 0
     try:

@@ -24,6 +24,8 @@ class Encoder(ABC):
     """The fields of `Encoding` that it reads, beyond those that apply to every encoder."""
     version: ClassVar[int] = 1
     """Raise it when the same settings start to give other vectors."""
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """Packages whose upgrade may change its vectors. After one, a few stored ones are checked."""
 
     on_gpu = False
     """Set by `load`."""

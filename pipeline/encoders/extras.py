@@ -14,9 +14,9 @@ PACKAGES: dict[Extra, tuple[str, ...]] = {
 }
 
 
-def require(extra: Extra, needed_by: str) -> None:
+def require(extra: Extra, needed_by: str, *also: str) -> None:
     """Say how to install `extra` if it is missing. Imports nothing."""
-    if missing := [package for package in PACKAGES[extra] if find_spec(package) is None]:
+    if missing := [package for package in (*PACKAGES[extra], *also) if find_spec(package) is None]:
         raise InputError(
             f"{needed_by} needs {' and '.join(missing)}. "
             f'In your clone of embedgeom, run: pip install ".[{extra}]"'

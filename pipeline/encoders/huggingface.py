@@ -1,22 +1,31 @@
-"""Hugging Face models: which weights, found without importing torch."""
+"""The encoders that run Hugging Face models. Only `load` imports torch."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import NDArray
 
-from embedgeom.encoders.encoder import Encoder, hash_files
+from embedgeom.encoders.checkpoint import Checkpoint
+from embedgeom.encoders.encoder import Encoder
 from embedgeom.encoders.extras import require
 from embedgeom.schemas.encoding import Encoding, Media
 from embedgeom.schemas.errors import InputError
+
+if TYPE_CHECKING:
+    from embedgeom.encoders.sentence_model import SentenceModel
+
+_TEXT_OPTIONS = ("prompt", "prompt_name", "max_tokens")
 
 
 class HuggingFace(Encoder):
     """`hf:MODEL`: a model on the Hub, or a folder that `save_pretrained` wrote."""
 
     takes: ClassVar[tuple[Media, ...]] = ("image", "audio", "text")
-    options: ClassVar[tuple[str, ...]] = ("revision", "layer", "pooling", "trust_remote_code")
+    options: ClassVar[tuple[str, ...]] = (
+        *("revision", "layer", "pooling", "trust_remote_code"),
+        *_TEXT_OPTIONS,
+    )
+    libraries = ("torch", "transformers", "tokenizers", "sentence-transformers", "timm")
 
     def __init__(self, encoding: Encoding, media: Media) -> None:
         super().__init__(encoding, media)
@@ -26,35 +35,55 @@ class HuggingFace(Encoder):
                 'pooling = "model" is the output of the whole model, so it has no `layer`. '
                 "Remove one of them, or pool by mean, max, cls or last."
             )
-        self.checkpoint = self.checkpoint_name()
-        self.commit: str | None = None
-        folder = Path(self.checkpoint).expanduser()
-        if not folder.is_dir():
-            self.commit = _resolve_commit(self.checkpoint, encoding.revision)
-        elif encoding.revision is None:
-            self.checkpoint = str(folder.absolute())
-        else:
-            raise InputError(f"{folder} is a folder, which has no revisions. Remove `revision`.")
+        for option in _TEXT_OPTIONS if media != "text" else ():
+            if getattr(encoding, option) is not None:
+                raise InputError(f"`{option}` is for text, and these are {media} files. Remove it.")
+        name = self.checkpoint_name()
+        self.checkpoint = Checkpoint.find(name, encoding.revision, encoding.trust_remote_code)
+        self.is_sentence_model = self._is_sentence_model()
+        if self.is_sentence_model:
+            require("transformers", name, "sentence_transformers")
+        elif encoding.prompt_name is not None:
+            raise InputError(f"{name} has no named prompts. Give the text itself, as `prompt`.")
 
     def checkpoint_name(self) -> str:
         return str(self.encoding.encoder).removeprefix("hf:")
 
+    def _is_sentence_model(self) -> bool:
+        if self.checkpoint.read("modules.json") is None:
+            return False
+        config = self.checkpoint.read("config_sentence_transformers.json") or {}
+        kind = config.get("model_type", "SentenceTransformer")
+        is_supported = kind == "SentenceTransformer" and self.media != "audio"
+        if self.encoding.wants_own_vector and not is_supported:
+            raise InputError(
+                f"{self.checkpoint.name} is a {kind}, whose own vectors of {self.media} cannot be "
+                'made here. Make them with its library, or pool its tokens: pooling = "mean".'
+            )
+        return is_supported and (self.encoding.wants_own_vector or self.media == "text")
+
     def weights(self) -> dict[str, Any]:
-        if self.commit is not None:
-            return {"checkpoint": self.checkpoint, "revision": self.commit}
-        folder = Path(self.checkpoint)
-        files = sorted(path for path in folder.iterdir() if path.is_file())
-        return {"checkpoint": folder.name, "revision": hash_files(files)}
+        library = {"library": "sentence-transformers"} if self.is_sentence_model else {}
+        return self.checkpoint.identity() | library
 
     def load(self, device: str) -> dict[str, Any]:
-        from embedgeom.encoders.transformer import Transformer
+        from embedgeom.encoders.transformer import Transformer, load_network
 
-        self.model = Transformer(self.checkpoint, self.commit, self.encoding, self.media, device)
+        self.model: Transformer | SentenceModel
+        arguments = self.checkpoint, self.encoding, self.media
+        if not self.is_sentence_model:
+            self.model = Transformer(*arguments, *load_network(*arguments, device))
+        else:
+            from embedgeom.encoders import sentence_model
+
+            self.model = whole = sentence_model.SentenceModel(*arguments, device)
+            if not self.encoding.wants_own_vector:
+                self.model = Transformer(*arguments, *whole.first_module())
         self.on_gpu = self.model.device.type != "cpu"
-        return {"pooling": self.model.pooling, "preprocessing": self.model.inputs.describe()}
+        return self.model.describe()
 
     def prepare(self, sample: Any) -> Any:
-        return self.model.inputs.prepare(sample)
+        return self.model.prepare(sample)
 
     def encode(self, batch: Sequence[Any]) -> list[NDArray[Any]]:
         return self.model.encode(batch)
@@ -92,18 +121,3 @@ class Hubert(Named):
 
 class Wav2Vec2(Named):
     takes, default_checkpoint = ("audio",), "facebook/wav2vec2-large-lv60"
-
-
-def _resolve_commit(model: str, revision: Any) -> str:
-    """The commit that `revision` names now, so that every worker loads the same weights."""
-    from huggingface_hub import hf_hub_download
-
-    try:
-        config = hf_hub_download(model, "config.json", revision=revision)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"{model} (revision {revision or 'main'}) is neither a folder nor a model that "
-            f"Hugging Face serves here. Check the name, the revision and your access. "
-            f"{str(error).splitlines()[0]}"
-        ) from None
-    return Path(config).parent.name  # The cache keeps files in snapshots/COMMIT/.

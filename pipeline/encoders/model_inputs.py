@@ -5,17 +5,21 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoFeatureExtractor, AutoImageProcessor, AutoTokenizer
+from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
+from embedgeom.encoders.checkpoint import Checkpoint
 from embedgeom.encoders.samples import Recording, UnusableSampleError
-from embedgeom.schemas.encoding import Media
+from embedgeom.schemas.encoding import Encoding, Media
+from embedgeom.schemas.errors import InputError
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -24,7 +28,7 @@ PADDED_SECONDS = {"cpu": 16, "cuda": 256}
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
+class SampleTensors:
     """One sample, as a batch of one."""
 
     tensors: Tensors
@@ -33,7 +37,7 @@ class Prepared:
 
 
 @dataclass(frozen=True, eq=False)
-class Pass:
+class ForwardPass:
     """The inputs of one forward pass."""
 
     rows: Sequence[int]
@@ -51,7 +55,7 @@ class ModelInputs(ABC):
     @abstractmethod
     def prepare(self, sample: Any) -> Any: ...
 
-    def passes(self, batch: Sequence[Any]) -> Iterator[Pass]:
+    def passes(self, batch: Sequence[Any]) -> Iterator[ForwardPass]:
         """Samples of equal shape go together, which needs no padding."""
         alike = defaultdict(list)
         for row, sample in enumerate(batch):
@@ -59,16 +63,24 @@ class ModelInputs(ABC):
         for rows in alike.values():
             names = batch[rows[0]].tensors
             tensors = {name: torch.cat([batch[r].tensors[name] for r in rows]) for name in names}
-            yield Pass(rows, tensors, [batch[row].length for row in rows])
+            yield ForwardPass(rows, tensors, [batch[row].length for row in rows])
 
 
 class ImageInputs(ModelInputs):
-    def __init__(self, model: Any, checkpoint: str, **loading: Any) -> None:
-        # With Pillow, vectors are the same whether or not torchvision is installed.
-        self.processor = AutoImageProcessor.from_pretrained(checkpoint, backend="pil", **loading)
+    def __init__(self, model: Any, processor: Any) -> None:
+        self.processor = processor
+        self.constants: dict[str, torch.Tensor] = {}
+        # It hides patches at random even outside training. This shows it all of them, in order.
+        if model.config.model_type == "vit_mae":
+            model.config.mask_ratio = 0.0
+            order = torch.arange(model.embeddings.patch_embeddings.num_patches)
+            self.constants["noise"] = order[None].float()
 
-    def prepare(self, sample: Image.Image) -> Prepared:
-        return Prepared(self.processor([sample], return_tensors="pt"))
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | ({"mask_ratio": 0} if self.constants else {})
+
+    def prepare(self, sample: Image.Image) -> SampleTensors:
+        return SampleTensors({**self.processor([sample], return_tensors="pt"), **self.constants})
 
 
 class OneAtATime(torch.nn.Module):
@@ -87,28 +99,33 @@ class OneAtATime(torch.nn.Module):
 
 
 class AudioInputs(ModelInputs):
-    def __init__(self, model: Any, checkpoint: str, **loading: Any) -> None:
-        self.processor = AutoFeatureExtractor.from_pretrained(checkpoint, **loading)
+    def __init__(self, model: Any, processor: Any) -> None:
+        self.processor = processor
         self.rate: int = self.processor.sampling_rate
         self.config = config = model.config
         self.max_padded = PADDED_SECONDS[model.device.type] * self.rate
-        # Batch norm and adapters see padding, whatever the attention mask says.
+        # Batch norm, adapters and heads see padding, whatever the attention mask says.
         self.ignores_padding = (
             config.model_type in {"wav2vec2", "hubert", "wavlm"}
+            and model is model.base_model
             and not getattr(config, "add_adapter", False)
             and not getattr(config, "conv_pos_batch_norm", False)
         )
         if self.ignores_padding:
             model.feature_extractor = OneAtATime(model.feature_extractor)
+        self.least_frames = 1
+        if hasattr(model, "tdnn"):  # An x-vector is a spread over what these convolutions leave.
+            spans = zip(config.tdnn_kernel, config.tdnn_dilation, strict=True)
+            self.least_frames = 2 + sum((kernel - 1) * dilation for kernel, dilation in spans)
 
-    def prepare(self, sample: Recording) -> Prepared:
+    def prepare(self, sample: Recording) -> SampleTensors:
         sound = sample.resampled(self.rate)
         frames = self._frames(len(sound))
-        if frames is not None and frames < 1:
+        if frames is not None and frames < self.least_frames:
             seconds = len(sound) / self.rate
-            raise UnusableSampleError(f"{seconds:.3f} s is shorter than one frame of the model")
+            raise UnusableSampleError(f"{seconds:.3f} s is too short for the model")
         tensors = self.processor([sound], sampling_rate=self.rate, return_tensors="pt")
-        return Prepared(tensors, frames if self.ignores_padding or self._is_whisper else None)
+        return SampleTensors(tensors, frames if self.ignores_padding or self._is_whisper else None)
 
     @property
     def _is_whisper(self) -> bool:
@@ -123,7 +140,7 @@ class AudioInputs(ModelInputs):
             length = (length - kernel) // stride + 1
         return length
 
-    def passes(self, batch: Sequence[Prepared]) -> Iterator[Pass]:
+    def passes(self, batch: Sequence[SampleTensors]) -> Iterator[ForwardPass]:
         if not self.ignores_padding:
             yield from super().passes(batch)
             return
@@ -136,28 +153,27 @@ class AudioInputs(ModelInputs):
                 [sounds[r] for r in rows], batch_first=True, padding_value=math.nan
             )
             tensors = {"input_values": padded, "attention_mask": padded.isfinite().long()}
-            yield Pass(rows, tensors, [batch[row].length for row in rows])
+            yield ForwardPass(rows, tensors, [batch[row].length for row in rows])
 
 
 class TextInputs(ModelInputs):
-    def __init__(self, model: Any, checkpoint: str, **loading: Any) -> None:
-        # Padding on the left would shift the tokens' positions.
-        self.processor = AutoTokenizer.from_pretrained(checkpoint, padding_side="right", **loading)
-        if self.processor.pad_token is None:
-            self.processor.pad_token = self.processor.eos_token
-        positions = getattr(model.config.get_text_config(), "max_position_embeddings", 512)
-        self.max_tokens: int = min(self.processor.model_max_length, positions)
+    def __init__(self, model: Any, tokenizer: Any, prompt: str | None, max_tokens: int) -> None:
+        self.processor, self.prompt, self.max_tokens = tokenizer, prompt or "", max_tokens
+        tokenizer.padding_side = "right"  # Padding on the left would shift the tokens' positions.
+        if tokenizer.pad_token is None:
+            tokenizer.pad_token = tokenizer.eos_token
         # SigLIP reads its last position, and was trained with every text padded to full length.
         self.padding = "max_length" if model.config.model_type.startswith("siglip") else "longest"
         self.lock = threading.Lock()  # A tokenizer changes its own settings as it runs.
 
     def describe(self) -> dict[str, Any]:
-        return {"tokenizer": type(self.processor).__name__, "max_tokens": self.max_tokens}
+        prompt = {"prompt": self.prompt} if self.prompt else {}
+        return {"tokenizer": type(self.processor).__name__, "max_tokens": self.max_tokens, **prompt}
 
     def prepare(self, sample: str) -> str:
-        return sample
+        return self.prompt + sample
 
-    def passes(self, batch: Sequence[str]) -> Iterator[Pass]:
+    def passes(self, batch: Sequence[str]) -> Iterator[ForwardPass]:
         with self.lock:
             tensors = self.processor(
                 list(batch),
@@ -168,11 +184,46 @@ class TextInputs(ModelInputs):
             )
         mask = tensors.get("attention_mask")
         lengths = [None] * len(batch) if mask is None else mask.sum(dim=1).tolist()
-        yield Pass(range(len(batch)), tensors, lengths)
+        yield ForwardPass(range(len(batch)), tensors, lengths)
 
 
-INPUTS: dict[Media, Callable[..., ModelInputs]] = {
-    "image": ImageInputs,
-    "audio": AudioInputs,
-    "text": TextInputs,
-}
+def load_inputs(
+    model: Any, checkpoint: Checkpoint, encoding: Encoding, media: Media
+) -> ModelInputs:
+    def load(kind: Any, **options: Any) -> Any:
+        return kind.from_pretrained(checkpoint.name, **checkpoint.loading, **options)
+
+    if media == "image":
+        # With Pillow, vectors are the same whether or not torchvision is installed.
+        return ImageInputs(model, load(AutoImageProcessor, backend="pil"))
+    if media == "audio":
+        return AudioInputs(model, load(AutoFeatureExtractor))
+    tokenizer = load(AutoTokenizer)
+    limits = tokenizer.model_max_length, _positions(model) or VERY_LARGE_INTEGER
+    longest = min(limits) if min(limits) < VERY_LARGE_INTEGER else 512
+    length = token_limit(model, encoding.max_tokens or longest)
+    return TextInputs(model, tokenizer, encoding.prompt, length)
+
+
+def token_limit(model: Any, wanted: int) -> int:
+    if wanted > (most := _positions(model) or wanted):
+        raise InputError(f"The model reads at most {most} tokens. Lower `max_tokens`.")
+    return wanted
+
+
+def _positions(model: Any) -> int | None:
+    """The most tokens that a model can read, if it has a limit."""
+    for name, module in model.named_modules():
+        # RoBERTa and its kin number their positions from after the padding token's.
+        if (
+            name.endswith("position_embeddings")
+            and getattr(module, "padding_idx", None) is not None
+        ):
+            return int(len(module.weight) - module.padding_idx - 1)
+    count = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return count if count and count > 0 else None
+
+
+def blank(media: Media) -> Any:
+    silence = Recording(np.zeros(16_000, np.float32), 16_000)
+    return {"image": Image.new("RGB", (224, 224)), "audio": silence, "text": "a"}[media]

@@ -1,5 +1,8 @@
 """Image models in ONNX files."""
 
+import mmap
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -22,6 +25,7 @@ class Onnx(Encoder):
 
     takes = ("image",)
     options: ClassVar[tuple[str, ...]] = ("output", "preprocess")
+    libraries = ("onnxruntime", "onnxruntime-gpu")
     defaults = Preprocess()
 
     def __init__(self, encoding: Encoding, media: Media) -> None:
@@ -35,8 +39,10 @@ class Onnx(Encoder):
         return str(self.encoding.encoder).removeprefix("onnx:")
 
     def weights(self) -> dict[str, Any]:
-        # Large models keep their tensors beside the graph, in model.onnx.data or model.onnx_data.
-        files = sorted(f for f in self.file.parent.iterdir() if f.name.startswith(self.file.name))
+        folder = self.file.parent
+        beside = (path for path in folder.iterdir() if path.name.startswith(self.file.name))
+        named = (folder / name for name in _external_data(self.file))
+        files = sorted(filter(os.path.isfile, {*beside, *named}))
         return {"checkpoint": self.file.name, "revision": hash_files(files)}
 
     def load(self, device: str) -> dict[str, Any]:
@@ -117,6 +123,19 @@ class ArcFace(Onnx):
                 "face with insightface.utils.face_align.norm_crop(image, face.kps, 112)."
             )
         return super().prepare(sample)
+
+
+def _external_data(file: Path) -> set[str]:
+    """The files that hold a large model's tensors. onnxruntime has no call that lists them."""
+    if not file.stat().st_size:
+        return set()
+    names = set()
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as graph:
+        # In protobuf, each is the key "location", then the value's length in 7-bit digits.
+        for entry in re.finditer(rb"\n\x08location\x12([\x80-\xff]?[\x00-\x7f])", graph):
+            length = sum(digit % 128 << 7 * place for place, digit in enumerate(entry[1]))
+            names.add(graph[entry.end() : entry.end() + length].decode(errors="replace"))
+    return names
 
 
 def _open_session(file: Path, device: str) -> Any:

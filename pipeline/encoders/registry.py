@@ -26,7 +26,14 @@ BUILT_IN: dict[str, type[Encoder]] = {
 }
 
 SELECTION_OPTIONS = {"label_map", "min_per_label", "max_per_label"}
-COMMON_OPTIONS = {"encoder", "media", "max_seconds", "batch_size", *SELECTION_OPTIONS}
+COMMON_OPTIONS = {
+    "encoder",
+    "media",
+    "max_seconds",
+    "max_skipped",
+    "batch_size",
+    *SELECTION_OPTIONS,
+}
 
 
 def find_encoder(encoding: Encoding) -> type[Encoder]:
@@ -43,6 +50,13 @@ def find_encoder(encoding: Encoding) -> type[Encoder]:
             f"not {encoding.media}. Change `media` or the encoder."
         )
     return encoder
+
+
+def package_of(name: str) -> dict[str, str]:
+    """For a plug-in, what provides it: an upgrade may change its vectors without saying so."""
+    head, colon, _ = name.partition(":")
+    package = None if head + colon in BUILT_IN else entry_points(group=ENTRY_POINT_GROUP)[head].dist
+    return {"package": package.name, "package_version": package.version} if package else {}
 
 
 def _by_name(name: str) -> type[Encoder]:

@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from embedgeom.encoders.images import as_displayed
 from embedgeom.schemas.encoding import Encoding, Media
 
 SUFFIXES: dict[Media, tuple[str, ...]] = {
-    "image": (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"),
-    # AAC cannot be decoded; it is listed so that such files are named rather than passed over.
+    # HEIC and AAC cannot be decoded; they are listed so that such files are named, not passed over.
+    "image": (
+        *(".jpg", ".jpeg", ".jfif", ".jp2", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+        *(".avif", ".heic", ".heif", ".pbm", ".pgm", ".ppm", ".pnm"),
+    ),
     "audio": (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph", ".m4a", ".aac"),
     "text": (".txt",),
 }
@@ -55,15 +59,13 @@ def decode(content: bytes, media: Media, encoding: Encoding) -> Any:
 
 def _image(content: bytes) -> Image.Image:
     try:
-        image = ImageOps.exif_transpose(Image.open(BytesIO(content)))
-        if image.mode.startswith("I"):
-            # Pillow would clip 16-bit grey to white instead of scaling it.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return image.convert("RGB")
+        return as_displayed(Image.open(BytesIO(content)))
     except UnidentifiedImageError:
         raise UnusableSampleError("not an image in a known format") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise UnusableSampleError(f"damaged image: {error}") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Each of Pillow's decoders raises its own.
+        raise UnusableSampleError(f"unusable image: {error}") from None
 
 
 def _recording(content: bytes, max_seconds: float | None) -> Recording:
@@ -78,7 +80,15 @@ def _recording(content: bytes, max_seconds: float | None) -> Recording:
         raise UnusableSampleError("the recording is empty")
     if not np.isfinite(channels).all():
         raise UnusableSampleError("the recording holds NaN or infinity")
-    return Recording(channels.mean(axis=1), rate)
+    return Recording(_mono(channels), rate)
+
+
+def _mono(channels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The channels' mean or, if they cancel in it, the loudest alone."""
+    mean: NDArray[np.float32] = channels.mean(axis=1)
+    powers = channels.var(axis=0)
+    if_unrelated = powers.sum() / len(powers) ** 2
+    return channels[:, powers.argmax()].copy() if mean.var() < if_unrelated / 4 else mean
 
 
 def _text(content: bytes) -> str:

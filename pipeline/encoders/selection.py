@@ -14,7 +14,7 @@ from embedgeom.storage.urls import redacted
 
 
 def select(corpus: Corpus, encoding: Encoding, seed: int) -> list[Item]:
-    """Map the labels, then apply the limits on items a label. The result is sorted by id."""
+    """Map the labels, then apply the limits on items a label. The order stays."""
     labels = {item.label for item in corpus.items}
     renamed = _read_label_map(encoding.label_map, labels) if encoding.label_map else {}
     by_label: dict[str | None, list[Item]] = defaultdict(list)
@@ -40,7 +40,7 @@ def select(corpus: Corpus, encoding: Encoding, seed: int) -> list[Item]:
             f"{corpus.origin}: no label has {least} items. "
             f"Lower `min_per_label` to {largest} or less."
         )
-    return sorted(chosen, key=lambda item: item.id)
+    return sorted(chosen, key=lambda item: item.row)
 
 
 def _lot(item_id: str, seed: int) -> bytes:

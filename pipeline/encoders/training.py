@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from embedgeom.encoders.devices import one_thread
 from embedgeom.encoders.heads import HEADS, WIDTH
 from embedgeom.schemas.errors import InputError
 
@@ -63,6 +64,7 @@ class Aligner(nn.Module):
             weights = next(self.vectors.parameters())
             nn.init.normal_(weights, std=self.head.initial_scale)
 
+    @one_thread()
     def fit(
         self,
         train: NDArray[np.int64],

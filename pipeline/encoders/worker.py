@@ -12,23 +12,27 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from embedgeom.encoders.corpus import Content
 from embedgeom.encoders.encoder import Encoder
-from embedgeom.encoders.parts import Part, Parts
 from embedgeom.encoders.samples import UnusableSampleError, decode
+from embedgeom.encoders.vector_cache import CachedRows, VectorCache
 from embedgeom.schemas.errors import InputError
+
+# A GPU may add in a different order each time.
+_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Work:
+class Setup:
     """What all the tasks of one model share."""
 
     key: str
     """Equal keys can share a loaded model."""
     encoder: Encoder
     device: str
-    outputs: Sequence[Parts]
+    caches: Sequence[VectorCache]
     """One a layer."""
 
 
@@ -38,14 +42,15 @@ class Fingerprint:
     size: int
 
 
-@dataclass(frozen=True, eq=False)
-class _Loaded:
+@dataclass(eq=False)
+class LoadedModel:
     key: str
     encoder: Encoder
     facts: dict[str, Any]
+    is_known_to_repeat: bool = False
 
 
-_loaded: _Loaded | None = None  # One model at a time: the next one needs its memory.
+_loaded: LoadedModel | None = None  # One model at a time: the next one needs its memory.
 _loading = threading.Lock()
 _gpu_turn = threading.Lock()
 
@@ -62,7 +67,7 @@ def fingerprint(contents: Sequence[Content]) -> list[Fingerprint | str]:
     return results
 
 
-def embed_part(work: Work, items: Sequence[tuple[str, Content]]) -> dict[str, str]:
+def embed_part(setup: Setup, items: Sequence[tuple[str, Content]]) -> dict[str, str]:
     """Embed (hash, content) items and store their vectors. Returns why any were skipped."""
     skipped: dict[str, str] = {}
     hashes: list[str] = []
@@ -79,13 +84,25 @@ def embed_part(work: Work, items: Sequence[tuple[str, Content]]) -> dict[str, st
     with ThreadPoolExecutor() as spare_cores:
         # A GPU leaves the cores free, so they decode ahead of it.
         on_gpu = _loaded is not None and _loaded.encoder.on_gpu
-        samples = usable((spare_cores.map if on_gpu else map)(partial(_prepare, work), items))
-        while batch := list(islice(samples, work.encoder.encoding.batch_size)):
-            batches.append(_encode(work, batch))
-    for layer, parts in enumerate(work.outputs if batches else ()):
+        samples = usable((spare_cores.map if on_gpu else map)(partial(_prepare, setup), items))
+        while batch := list(islice(samples, setup.encoder.encoding.batch_size)):
+            batches.append(_encode(setup, batch))
+    for layer, cache in enumerate(setup.caches if batches else ()):
         vectors = np.concatenate([batch[layer] for batch in batches], dtype=np.float32)
-        parts.write(Part(hashes, vectors, _model(work).facts))
+        cache.write(CachedRows(hashes, model(setup).facts), vectors)
     return skipped
+
+
+def still_gives(
+    setup: Setup, layer: int, stored: Sequence[tuple[tuple[str, Content], NDArray[Any]]]
+) -> bool:
+    """Whether the encoder gives each of these items the vector beside it."""
+    samples = ((_prepare(setup, item), vector) for item, vector in stored)
+    return all(
+        not isinstance(sample, UnusableSampleError)
+        and _are_close(vector, _encode(setup, [sample])[layer][0])
+        for sample, vector in samples
+    )
 
 
 def release_model() -> None:
@@ -94,17 +111,17 @@ def release_model() -> None:
         _loaded = None
 
 
-def _model(work: Work) -> _Loaded:
+def model(setup: Setup) -> LoadedModel:
     global _loaded
     with _loading:
-        if _loaded is None or _loaded.key != work.key:
+        if _loaded is None or _loaded.key != setup.key:
             _loaded = None
-            encoder = copy.copy(work.encoder)  # The original must stay small enough to pickle.
-            _loaded = _Loaded(work.key, encoder, encoder.load(work.device))
+            encoder = copy.copy(setup.encoder)  # The original must stay small enough to pickle.
+            _loaded = LoadedModel(setup.key, encoder, encoder.load(setup.device))
         return _loaded
 
 
-def _prepare(work: Work, item: tuple[str, Content]) -> Any:
+def _prepare(setup: Setup, item: tuple[str, Content]) -> Any:
     """The prepared sample, or the reason to skip it."""
     digest, content = item
     try:
@@ -112,25 +129,53 @@ def _prepare(work: Work, item: tuple[str, Content]) -> Any:
         if _hash(data) != digest:
             raise UnusableSampleError("the file changed during the run; run again")
         # Decoding first spares a rerun from loading the model for a file that is still damaged.
-        sample = decode(data, work.encoder.media, work.encoder.encoding)
-        encoder = _model(work).encoder
-        try:
-            return encoder.prepare(sample)
-        except InputError as error:
-            raise InputError(f"{content}: {error}") from None
+        sample = decode(data, setup.encoder.media, setup.encoder.encoding)
+        loaded = model(setup)
+        if not loaded.is_known_to_repeat:
+            _check_repeats(
+                setup, *(_preprocess(setup, copy.deepcopy(sample), content) for _ in range(2))
+            )
+            loaded.is_known_to_repeat = True
+        return _preprocess(setup, sample, content)
     except UnusableSampleError as error:
         return error
 
 
-def _encode(work: Work, batch: Sequence[Any]) -> list[Any]:
-    encoder = _model(work).encoder
+def _preprocess(setup: Setup, sample: Any, content: Content) -> Any:
+    encoder = model(setup).encoder
+    try:
+        return encoder.prepare(sample)
+    except InputError as error:
+        raise InputError(f"{content}: {error}") from None
+
+
+def _check_repeats(setup: Setup, once: Any, again: Any) -> None:
+    if not all(map(_are_close, _encode(setup, [once]), _encode(setup, [again]))):
+        raise InputError(
+            f"The encoder {setup.encoder.encoding.encoder!r} gave two different vectors for "
+            "one item, so its measures would be partly chance. Switch off its dropout, "
+            "masking or sampling."
+        )
+
+
+def _are_close(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    first, second = (
+        np.nan_to_num(np.asarray(x, np.float64), posinf=0, neginf=0) for x in (one, other)
+    )
+    return first.shape == second.shape and bool(
+        np.linalg.norm(first - second) <= _ROUNDING * np.linalg.norm(first)
+    )
+
+
+def _encode(setup: Setup, batch: Sequence[Any]) -> list[Any]:
+    encoder = model(setup).encoder
     with _gpu_turn if encoder.on_gpu else nullcontext():  # Its memory holds one batch.
         layers = [np.asarray(vectors) for vectors in encoder.encode(batch)]
     shapes = [vectors.shape for vectors in layers]
-    if [shape[:-1] for shape in shapes] != [(len(batch),)] * len(work.outputs):
+    if [shape[:-1] for shape in shapes] != [(len(batch),)] * len(setup.caches):
         raise InputError(
             f"The encoder {encoder.encoding.encoder!r} gave arrays of shapes {shapes}. Its `encode`"
-            f" must return a list of {len(work.outputs)}, each with one row a sample."
+            f" must return a list of {len(setup.caches)}, each with one row a sample."
         )
     return layers
 

@@ -1,10 +1,14 @@
 """Which items a folder or manifest gives, and which of them are chosen."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import embedgeom
 from embedgeom.encoders.corpus import read_corpus
 from embedgeom.encoders.embed import embed
+from embedgeom.encoders.encoder import Encoder
+from embedgeom.encoders.registry import BUILT_IN
 from embedgeom.encoders.selection import select
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError
@@ -48,9 +52,9 @@ def test_a_manifest_without_ids_uses_its_paths(photos, to):
     manifest = photos / "list.csv"
     absolute = photos / "ann" / "video" / "0.png"
     manifest.write_text(f"Path;LABEL\nbob/video/5.png;NA\n{absolute};\nmissing.png;x\n")
-    result = embed(str(manifest), Encoding(encoder="pixels"), to)
+    result = embed(str(manifest), Encoding(encoder="pixels", max_skipped=0.5), to)
     space = Space.at(to)
-    assert (space.ids, space.labels) == ([str(absolute), "bob/video/5.png"], [None, "NA"])
+    assert (space.ids, space.labels) == (["bob/video/5.png", str(absolute)], ["NA", None])
     assert [(each.item, each.reason) for each in result.skipped] == [
         ("missing.png", "No such file or directory")
     ]
@@ -126,3 +130,30 @@ def test_bad_label_maps(photos, tmp_path, text, message):
     (tmp_path / "map.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         chosen(photos, label_map=str(tmp_path / "map.csv"))
+
+
+class Numbers(Encoder):
+    takes = ("text",)
+
+    def encode(self, batch):
+        return [np.array([text.split() for text in batch], float)]
+
+
+@pytest.mark.parametrize(("columns", "key"), [(["utt", "text"], "utt"), (["text"], "text_hash")])
+def test_shuffled_manifests_are_never_paired_by_their_row_numbers(
+    tmp_path, monkeypatch, columns, key
+):
+    monkeypatch.setitem(BUILT_IN, "numbers", Numbers)
+    vectors = np.random.default_rng(0).integers(1, 99, size=(30, 4))
+    texts = [" ".join(map(str, row)) for row in vectors]
+    table = pd.DataFrame({"utt": [f"u{row}" for row in range(30)], "text": texts})[columns]
+    table.to_csv(tmp_path / "a.csv", index=False)
+    table[::-1].to_csv(tmp_path / "b.csv", index=False)
+    a, b = (str(tmp_path / f"{name}.zarr") for name in "ab")
+    embedded(tmp_path / "b.csv", b, encoder="numbers")
+    np.testing.assert_array_equal(
+        embedded(tmp_path / "a.csv", a, encoder="numbers").vectors, vectors
+    )
+    with pytest.raises(InputError, match=f"another by '{key}'. Set id"):
+        embedgeom.cka(a, b)
+    assert embedgeom.cka(a, b, id=key) == pytest.approx(1)

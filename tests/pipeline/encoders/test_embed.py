@@ -14,6 +14,7 @@ import pytest
 from distributed import Client
 from PIL import Image
 
+import embedgeom
 from embedgeom.encoders.baselines import Pixels
 from embedgeom.encoders.embed import embed, expand
 from embedgeom.ingest.source import Items
@@ -24,6 +25,7 @@ from embedgeom.schemas.space import SpaceSpec
 from support.encoders import Space, embedded
 
 PIXELS = Encoding(encoder="pixels", preprocess={"size": (16, 24)})
+LENIENT = PIXELS.model_copy(update={"max_skipped": 1})
 
 
 def counts(result):
@@ -59,9 +61,9 @@ def test_a_folder_becomes_a_space_with_one_model_load(photos, to, loads):
 
 def test_an_unchanged_rerun_loads_and_writes_nothing(photos, to, loads):
     (photos / "ann" / "broken.jpg").write_bytes(b"no image")
-    first = embed(str(photos), PIXELS, to)
+    first = embed(str(photos), LENIENT, to)
     written = {path: path.stat().st_mtime_ns for path in photos.parent.glob("space*/**/*")}
-    again = embed(str(photos), PIXELS.model_copy(update={"batch_size": 3}), to)
+    again = embed(str(photos), LENIENT.model_copy(update={"batch_size": 3, "max_skipped": 0.3}), to)
     assert (counts(again), again.skipped, len(loads)) == ((0, 12), first.skipped, 1)
     assert {path: path.stat().st_mtime_ns for path in photos.parent.glob("space*/**/*")} == written
 
@@ -79,7 +81,7 @@ def test_only_new_content_is_embedded(photos, to, draw):
 
 def test_a_changed_option_embeds_again_and_leaves_no_old_parts(photos, to):
     embed(str(photos), PIXELS, to)
-    old = set(Path(f"{to}.parts").iterdir())
+    old = set(Path(f"{to}.parts").glob("*-*"))
     assert counts(embed(str(photos), Encoding(encoder="pixels"), to)) == (12, 0)
     assert Space.at(to).vectors.shape == (12, 3 * 32 * 32)
     assert old.isdisjoint(Path(f"{to}.parts").iterdir())
@@ -92,8 +94,9 @@ from embedgeom.encoders import baselines, embed
 from embedgeom.schemas.encoding import Encoding
 
 embed.BATCHES_A_TASK = 1
+# The first two calls check that the output repeats.
 calls, encode = itertools.count(), baselines.Pixels.encode
-baselines.Pixels.encode = lambda *args: os._exit(9) if next(calls) == 5 else encode(*args)
+baselines.Pixels.encode = lambda *args: os._exit(9) if next(calls) == 7 else encode(*args)
 encoding = Encoding(encoder="pixels", preprocess={"size": (16, 24)}, batch_size=1)
 embed.embed(sys.argv[1], encoding, sys.argv[2], executor=ThreadPoolExecutor(1))
 """
@@ -102,7 +105,7 @@ embed.embed(sys.argv[1], encoding, sys.argv[2], executor=ThreadPoolExecutor(1))
 def test_a_killed_run_resumes(photos, to):
     killed = subprocess.run([sys.executable, "-c", KILLED_AT_THE_SIXTH_BATCH, photos, to])
     assert killed.returncode == 9
-    half_written = next(Path(f"{to}.parts").iterdir())
+    half_written = next(Path(f"{to}.parts").glob("*-*.json.gz"))
     half_written.write_bytes(half_written.read_bytes()[:-100])
     assert counts(embed(str(photos), PIXELS, to)) == (8, 4)
     assert_is_current(to, photos)
@@ -120,7 +123,7 @@ def test_unreadable_files_are_named_and_the_rest_kept(photos, to):
     (photos / "ann" / "cut.png").write_bytes(whole[: len(whole) // 2])
     (photos / "bob" / "empty.jpg").touch()
     (photos / "cy" / "gone.png").symlink_to(photos / "nowhere.png")
-    skipped = embed(str(photos), PIXELS, to).skipped
+    skipped = embed(str(photos), LENIENT, to).skipped
     assert [each.item for each in skipped] == ["ann/cut.png", "bob/empty.jpg", "cy/gone.png"]
     assert str(skipped[1]) == f"Skipped {photos}/bob/empty.jpg: not an image in a known format."
     assert "truncated" in skipped[0].reason
@@ -189,3 +192,61 @@ def test_lists_expand_into_tagged_spaces():
         ("-refs%2Fpr%2F1-layer0", {"revision": "refs/pr/1", "layer": 0}),
         ("-refs%2Fpr%2F1-layer12", {"revision": "refs/pr/1", "layer": 12}),
     ]
+
+
+def test_many_unreadable_files_are_counted_and_refused(tmp_path, to, draw):
+    for number in range(19):
+        draw(tmp_path / "photos" / f"{number}.png", number)
+    (tmp_path / "photos" / "bad-0.jpg").touch()
+    assert len(embed(str(tmp_path / "photos"), PIXELS, to).skipped) == 1
+    for number in range(57):
+        (tmp_path / "photos" / f"bad-{number}.jpg").touch()
+    message = r"57 of the 76 items .*57 like .*bad-0\.jpg: not an image.*max_skipped = 0\.75"
+    with pytest.raises(InputError, match=message):
+        embed(str(tmp_path / "photos"), PIXELS, to)
+    space = {"name": "a", "source": str(tmp_path / "photos"), "encoder": "pixels"}
+    with pytest.raises(InputError, match=message):
+        embedgeom.run(embedgeom.Study(space=[space], jobs=["dimension"]))
+    result = embed(str(tmp_path / "photos"), PIXELS.model_copy(update={"max_skipped": 0.75}), to)
+    assert (counts(result), Space.at(to).provenance["n_skipped"]) == ((0, 19), 57)
+    assert result.warnings[0] == "Skipped 57 items in all."
+
+
+@pytest.mark.parametrize("stage", ["prepare", "encode"])
+def test_an_output_that_does_not_repeat_is_refused(photos, to, monkeypatch, stage):
+    method, rng = getattr(Pixels, stage), np.random.default_rng(0)
+    monkeypatch.setattr(Pixels, stage, lambda *args: rng.normal(method(*args), 0.01))
+    with pytest.raises(InputError, match="two different vectors for one item"):
+        embed(str(photos), PIXELS, to)
+
+
+def test_a_users_files_among_the_parts_stay(photos, to):
+    embed(str(photos), PIXELS, to)
+    own = [Path(f"{to}.parts", name) for name in ("mine.npz", "mine.json.gz", "more/mine.npz")]
+    for path in own:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    embed(str(photos), Encoding(encoder="pixels"), to)
+    assert [path.read_text() for path in own] == ["mine"] * 3
+
+
+def test_a_damaged_part_is_computed_again(photos, to, draw):
+    embed(str(photos), PIXELS, to)
+    next(Path(f"{to}.parts").glob("*/c/0/0")).write_bytes(b"damaged")
+    draw(photos / "abe" / "new.png", 100)
+    with pytest.raises(InputError, match=r"damaged\. Run again"):
+        embed(str(photos), PIXELS, to)
+    assert 0 < embed(str(photos), PIXELS, to).n_embedded < 12
+    assert_is_current(to, photos)
+
+
+@pytest.mark.parametrize(("gain", "n_reused"), [(1, 12), (1.1, 0)])
+def test_an_upgraded_library_embeds_again_if_its_vectors_changed(
+    photos, to, monkeypatch, loads, gain, n_reused
+):
+    before = embedded(photos, to, encoder="pixels").vectors
+    monkeypatch.setattr("embedgeom.encoders.libraries.version", lambda name: "999")
+    monkeypatch.setattr(Pixels, "encode", lambda _, batch: [gain * np.stack(batch)])
+    assert embed(str(photos), Encoding(encoder="pixels"), to).n_reused == n_reused
+    np.testing.assert_allclose(embedded(photos, to, encoder="pixels").vectors, gain * before)
+    assert len(loads) == 2

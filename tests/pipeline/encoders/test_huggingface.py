@@ -81,10 +81,12 @@ def assert_same(space, expected):
 def test_clip_projects_images_and_texts(save, photos, texts, to):
     text = {**TINY, "vocab_size": 4, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
     model = hf.CLIPModel(hf.CLIPConfig(vision_config=VISION, text_config=text, projection_dim=6))
+    (texts / "3.txt").write_text("a c " * 50)
     options = {"encoder": "clip", "checkpoint": save(model, image_processor(), word_tokenizer())}
     images = [model.get_image_features(**each).pooler_output for each in images_alone(photos)]
     assert_same(embedded(photos, to, **options), images)
-    sentences = [model.get_text_features(each).pooler_output for each in texts_alone()]
+    tokens = [*texts_alone(), torch.tensor([[1, 3] * 50])[:, :77]]
+    sentences = [model.get_text_features(each).pooler_output for each in tokens]
     assert_same(embedded(texts, to, **options), sentences)
 
 
@@ -94,7 +96,8 @@ def test_a_recordings_vector_does_not_depend_on_its_batch(save, noises, to, enco
     model = hf.AutoModel.from_config(hf.AutoConfig.for_model(encoder, **SPEECH, **style))
     processor = hf.Wav2Vec2FeatureExtractor(return_attention_mask=bool(style))
     soundfile.write(noises / "click.wav", np.ones(399) / 2, 16_000)
-    result = embed(str(noises), Encoding(encoder=encoder, checkpoint=save(model, processor)), to)
+    encoding = Encoding(encoder=encoder, checkpoint=save(model, processor), max_skipped=0.2)
+    result = embed(str(noises), encoding, to)
     alone = [model(**each).last_hidden_state.mean(1) for each in sounds_alone(noises, processor)]
     assert_same(Space.at(to), alone)
     assert [each.item for each in result.skipped] == ["click.wav"]
@@ -105,9 +108,10 @@ def test_whisper_pools_its_encoder_over_the_sound_alone(save, noises, to):
     halves = {f"{half}_{name}": n for half in ("encoder", "decoder") for name, n in sizes.items()}
     model = hf.WhisperModel(hf.WhisperConfig(d_model=8, **halves))
     processor = hf.WhisperFeatureExtractor()
+    soundfile.write(noises / "5.wav", np.random.default_rng(1).uniform(-1, 1, 500_000), 16_000)
     space = embedded(noises, to, encoder=f"hf:{save(model, processor)}")
     states = [model.encoder(**each).last_hidden_state for each in sounds_alone(noises, processor)]
-    frames = [10, 29, 2, 29, 18]
+    frames = [10, 29, 2, 29, 18, 1500]
     assert_same(space, [each[:, :n].mean(1) for each, n in zip(states, frames, strict=True)])
 
 
@@ -139,7 +143,7 @@ def test_all_layers_come_from_one_pass(save, photos, to, monkeypatch):
 
     monkeypatch.setattr(hf.Dinov2Model, "forward", counted)
     spaces = embed(str(photos), encoding, to).spaces
-    assert sizes == [1, 12]  # The first is the trial on loading.
+    assert sizes == [1, 1, 1, 12]  # The trial on loading, and the check that an output repeats.
     assert [url.rpartition("/")[2] for url in spaces] == ["space-layer0.zarr", "space-layer-1.zarr"]
     for url, layer in zip(spaces, encoding.layer, strict=True):
         assert_same(Space.at(url), [each[layer].mean(1) for each in states])
@@ -225,3 +229,142 @@ def test_mistakes(save, photos, noises, texts, tmp_path, to):
     (tmp_path / "model" / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match="cannot be loaded"):
         embedded(photos, to, encoder=encoder)
+
+
+@pytest.mark.parametrize("family", ["WavLM", "Wav2Vec2", "UniSpeechSat"])
+def test_a_speaker_model_gives_its_x_vector(save, noises, to, family):
+    sizes = {"tdnn_dim": (8,) * 5, "xvector_output_dim": 6, "use_weighted_layer_sum": True}
+    config = getattr(hf, f"{family}Config")(**SPEECH, **sizes, initializer_range=0.3)
+    model, processor = getattr(hf, f"{family}ForXVector")(config), hf.Wav2Vec2FeatureExtractor()
+    soundfile.write(noises / "5.wav", np.random.default_rng(1).uniform(-1, 1, 10**5), 16_000)
+    options = {"encoder": f"hf:{save(model, processor)}", "max_skipped": 0.4}
+    sounds = sounds_alone(noises, processor)
+    space = embedded(noises, to, **options)
+    assert space.ids == ["1.wav", "3.wav", "4.wav", "5.wav"]  # The others leave it no frames.
+    assert_same(space, [model(**sounds[number]).embeddings for number in (1, 3, 4, 5)])
+    tokens = [model.base_model(**each).last_hidden_state.mean(1) for each in sounds]
+    assert_same(embedded(noises, to, **options, pooling="mean"), tokens)
+
+
+def test_one_tower_keeps_its_projection(save, photos, texts, to):
+    model = hf.CLIPVisionModelWithProjection(hf.CLIPVisionConfig(**VISION, projection_dim=6))
+    encoder = f"hf:{save(model, image_processor())}"
+    outputs = [model(**each, output_hidden_states=True) for each in images_alone(photos)]
+    assert_same(embedded(photos, to, encoder=encoder), [each.image_embeds for each in outputs])
+    first_layer = [each.hidden_states[1].mean(1) for each in outputs]
+    assert_same(embedded(photos, to, encoder=encoder, layer=1), first_layer)
+
+    tokens = {"vocab_size": 4, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+    model = hf.CLIPTextModelWithProjection(hf.CLIPTextConfig(**TINY, **tokens, projection_dim=6))
+    space = embedded(texts, to, encoder=f"hf:{save(model, word_tokenizer())}")
+    assert_same(space, [model(each).text_embeds for each in texts_alone()])
+
+
+def test_a_model_with_no_tokens_among_its_outputs(save, texts, to):
+    model = hf.DPRContextEncoder(hf.DPRConfig(**TINY, vocab_size=4, projection_dim=6))
+    space = embedded(texts, to, encoder=f"hf:{save(model, word_tokenizer())}")
+    assert_same(space, [model(each).pooler_output for each in texts_alone()])
+
+
+def test_a_masked_autoencoder_sees_the_whole_image(save, photos, tmp_path, to):
+    model = hf.ViTMAEModel(hf.ViTMAEConfig(**VISION))
+    encoder = f"hf:{save(model, image_processor())}"
+    once, again = (embedded(photos, tmp_path / name, encoder=encoder) for name in "ab")
+    np.testing.assert_array_equal(once.vectors, again.vectors)
+    model.config.mask_ratio = 0.0
+    assert_same(once, [model(**each).last_hidden_state.mean(1) for each in images_alone(photos)])
+
+
+def test_texts_take_a_prompt_and_are_cut_to_what_the_model_can_read(save, texts, photos, to):
+    config = hf.RobertaConfig(**TINY, vocab_size=4, pad_token_id=0, max_position_embeddings=5)
+    model = hf.RobertaModel(config)
+    encoder = f"hf:{save(model, word_tokenizer())}"
+    cut = [model(each[:, :4]).last_hidden_state.mean(1) for each in texts_alone()]
+    assert_same(embedded(texts, to, encoder=encoder), cut)
+    prompted = [torch.cat([torch.tensor([[3]]), each], 1)[:, :3] for each in texts_alone()]
+    space = embedded(texts, to, encoder=encoder, prompt="c ", max_tokens=3)
+    assert_same(space, [model(each).last_hidden_state.mean(1) for each in prompted])
+    for source, options, message in [
+        (texts, {"max_tokens": 5}, "at most 4 tokens"),
+        (texts, {"prompt_name": "query"}, "no named prompts"),
+        (photos, {"prompt": "a"}, "is for text"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            embedded(source, to, encoder=encoder, **options)
+
+
+@pytest.fixture
+def sentence_model(save, tmp_path):
+    """With class-token pooling, a dense layer, a default prompt and a length of its own."""
+    library = needs("sentence_transformers")
+    modules = needs("sentence_transformers.sentence_transformer.modules")
+    config = hf.BertConfig(**TINY, intermediate_size=8, vocab_size=4, max_position_embeddings=9)
+    network = save(hf.BertModel(config), word_tokenizer(pad_token="end"))
+    stages = [modules.Transformer(network, max_seq_length=4), modules.Pooling(16, "cls")]
+    model = library.SentenceTransformer(
+        modules=[*stages, modules.Dense(16, 5), modules.Normalize()],
+        prompts={"passage": "b ", "query": "c a "},
+        default_prompt_name="passage",
+    )
+    model.save(str(tmp_path / "sentences"), create_model_card=False)
+    return model, tmp_path / "sentences"
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"prompt": "a "}, {"prompt": ""}, {"prompt_name": "query"}, {"max_tokens": 9}]
+)
+def test_a_sentence_model_equals_its_library(sentence_model, texts, to, options):
+    model, folder = sentence_model
+    space = embedded(texts, to, encoder=f"hf:{folder}", **options)
+    model.max_seq_length = options.get("max_tokens", 4)
+    prompt = {name: value for name, value in options.items() if name != "max_tokens"}
+    np.testing.assert_allclose(space.vectors, [model.encode(t, **prompt) for t in TEXTS], atol=1e-6)
+
+
+def test_a_sentence_models_layers_see_its_own_inputs(sentence_model, texts, to):
+    model, folder = sentence_model
+    tokens = [model.encode(text, output_value="token_embeddings")[None] for text in TEXTS]
+    for options in ({"layer": 2}, {"pooling": "mean"}):
+        space = embedded(texts, to, encoder=f"hf:{folder}", **options)
+        assert_same(space, [each.mean(1) for each in tokens])
+
+
+def test_weights_in_a_subfolder_count_and_may_move(sentence_model, texts, tmp_path, to):
+    model, folder = sentence_model
+    embedded(texts, to, encoder=f"hf:{folder}")
+    model[2].linear.weight.data *= -1
+    model[2].save(str(folder / "2_Dense"))
+    space = embedded(texts, to, encoder=f"hf:{folder}")
+    np.testing.assert_allclose(space.vectors, model.encode(TEXTS), atol=1e-6)
+    moved = shutil.move(folder, tmp_path / "elsewhere" / folder.name)
+    assert embed(str(texts), Encoding(encoder=f"hf:{moved}"), to).n_reused == 3
+
+
+def test_mistakes_with_a_sentence_model(sentence_model, texts, to):
+    folder = sentence_model[1]
+
+    def refusal(file=None, changes=None, **options):
+        if file:
+            (folder / file).write_text(
+                json.dumps(json.loads((folder / file).read_text()) | changes)
+            )
+        with pytest.raises(InputError) as caught:
+            embedded(texts, to, encoder=f"hf:{folder}", **options)
+        return str(caught.value)
+
+    assert "Did you mean 'query'" in refusal(prompt_name="querry")
+    assert "at most 9 tokens" in refusal(max_tokens=10)
+    assert "would be random" in refusal("config.json", {"num_hidden_layers": 3})
+    sparse = {"model_type": "SparseEncoder"}
+    assert "is a SparseEncoder" in refusal("config_sentence_transformers.json", sparse)
+
+
+def test_an_encoder_decoder_with_no_limit_of_its_own_reads_its_tokenizers_length(save, texts, to):
+    model = hf.T5Model(
+        hf.T5Config(vocab_size=4, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    )
+    encoder = f"hf:{save(model, word_tokenizer(model_max_length=600))}"
+    (texts / "3.txt").write_text("a " * 512 + "c " * 200)
+    tokens = [*texts_alone(), torch.tensor([[1] * 512 + [3] * 88])]
+    expected = [model.encoder(each).last_hidden_state.mean(1) for each in tokens]
+    assert_same(embedded(texts, to, encoder=encoder), expected)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from embedgeom.encoders.embed import embed
+from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError
 from support.encoders import embedded, needs
 
@@ -89,3 +91,17 @@ def test_mistakes(photos, tmp_path, to, monkeypatch, options, message):
     (tmp_path / "text.onnx").write_text("not a model")
     with pytest.raises(InputError, match=message):
         embedded(photos, to, **options)
+
+
+@pytest.mark.parametrize("location", ["tensors.bin", "data/" + "w" * 150])
+def test_weights_in_another_file_count_and_may_move(photos, tmp_path, to, location):
+    (folder := tmp_path / "model").joinpath("data").mkdir(parents=True)
+    save_model(folder / "m.onnx", ["any", 3, 16, 24])
+    model = onnx.load(folder / "m.onnx")
+    onnx.save(model, folder / "m.onnx", save_as_external_data=True, location=location)
+    before = embedded(photos, to, encoder=f"onnx:{folder}/m.onnx")
+    (-np.fromfile(folder / location, np.float32)).tofile(folder / location)
+    after = embedded(photos, to, encoder=f"onnx:{folder}/m.onnx")
+    np.testing.assert_array_equal(after.vectors, -before.vectors)
+    moved = folder.rename(tmp_path / "moved")
+    assert embed(str(photos), Encoding(encoder=f"onnx:{moved}/m.onnx"), to).n_reused == 12

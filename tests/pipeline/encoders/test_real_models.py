@@ -15,7 +15,8 @@ transformers = needs("transformers")
 
 pytestmark = pytest.mark.usefixtures("full_batches")
 
-TEXTS = ["A cat sleeps.", "Yes", "Zoë, who was late, ran for the last train home.", "word " * 600]
+LONG = "The cat sleeps by the fire. " * 30 + "Interest rates rose again. " * 120
+TEXTS = ["A cat sleeps.", "Yes", "Zoë, who was late, ran for the last train home.", LONG]
 
 
 @pytest.fixture(autouse=True)
@@ -67,12 +68,10 @@ def test_voices(data, tmp_path, to):
 
 def test_sentences(tmp_path, to):
     name = downloadable("sentence-transformers/all-MiniLM-L6-v2")
-    model = transformers.AutoModel.from_pretrained(name)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = needs("sentence_transformers").SentenceTransformer(name, device="cpu")
     pd.DataFrame({"text": TEXTS, "label": list("abab")}).to_csv(tmp_path / "t.csv", index=False)
-    inputs = [tokenizer(text, truncation=True, return_tensors="pt") for text in TEXTS]
     space = embedded(tmp_path / "t.csv", to, encoder=f"hf:{name}")
-    assert_same(space, [model(**each).last_hidden_state.mean(dim=1) for each in inputs])
+    assert_same(space, [model.encode([text], convert_to_tensor=True) for text in TEXTS])
     assert (space.ids, space.labels) == (list("0123"), list("abab"))
 
 

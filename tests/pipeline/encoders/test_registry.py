@@ -97,3 +97,14 @@ def test_importing_needs_no_extra():
 def test_a_list_of_layers_names_each_once(layer):
     with pytest.raises(ValidationError, match="each value once"):
         Encoding(layer=layer)
+
+
+@pytest.mark.usefixtures("plugin")
+def test_an_upgraded_plugin_embeds_everything_again(photos, tmp_path, to, monkeypatch, draw):
+    before = embedded(photos, to, encoder="colour")
+    (tmp_path / "site/colours-1.0.dist-info/METADATA").write_text("Name: colours\nVersion: 1.1\n")
+    monkeypatch.setattr("colours.MeanColour.encode", lambda _, batch: [-np.mean(batch, (1, 2))])
+    draw(photos / "di" / "new.png", 100)
+    after = embedded(photos, to, encoder="colour")
+    np.testing.assert_array_equal(after.vectors[:12], -before.vectors)
+    assert (after.provenance["package"], after.provenance["package_version"]) == ("colours", "1.1")

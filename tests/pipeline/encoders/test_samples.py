@@ -49,7 +49,7 @@ def test_unusable_audio_is_skipped(noises, to):
     soundfile.write(noises / "empty.wav", [], 16_000)
     (noises / "other.m4a").write_bytes(b"\0\0\0\x20ftypM4A " + bytes(100))
     soundfile.write(noises / "nan.wav", [0, np.nan], 16_000, "FLOAT")
-    empty, nan, other = embed(str(noises), Encoding(encoder="logmel"), to).skipped
+    empty, nan, other = embed(str(noises), Encoding(encoder="logmel", max_skipped=1), to).skipped
     assert "empty" in empty.reason
     assert "NaN" in nan.reason
     assert "Convert it to WAV" in other.reason
@@ -69,3 +69,11 @@ def test_baselines_tell_real_people_apart(data, to, source, encoder):
     distances = squareform(pdist(space.vectors)) + np.diag(np.full(len(space.ids), np.inf))
     labels = np.array(space.labels)
     assert (labels[distances.argmin(axis=1)] == labels).mean() > 0.9
+
+
+@pytest.mark.parametrize("gains", [(1, -1), (-0.8, 1), (1, -1, 0.5, -0.5)])
+def test_channels_that_cancel_give_their_sound(tmp_path, gains):
+    sound = tone(440, 16_000)
+    soundfile.write(tmp_path / "a.wav", np.outer(sound, gains), 16_000, "FLOAT")
+    found = decode((tmp_path / "a.wav").read_bytes(), "audio", Encoding()).samples
+    np.testing.assert_allclose(found, sound, atol=1e-6)
