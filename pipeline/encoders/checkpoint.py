@@ -31,7 +31,7 @@ class Checkpoint:
             return cls(str(folder.absolute()), None, trust_remote_code)
         file = _download(name, "config.json", revision) or _download(name, "modules.json", revision)
         if file is None:
-            raise _not_served(name, revision, "It has no config.json.")
+            raise _not_served(name, revision, "No config.json was found.")
         return cls(name, file.parent.name, trust_remote_code)  # The cache has snapshots/COMMIT/.
 
     @property
@@ -67,6 +67,9 @@ def _download(model: str, name: str, revision: str | None) -> Path | None:
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
         if isinstance(error, errors.LocalEntryNotFoundError):
+            # A mirror answers 404 without the Hub's header that says what is missing.
+            if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 404:
+                return None
             is_known_absent = try_to_load_from_cache(model, name, revision=revision) is not None
             if constants.HF_HUB_OFFLINE or is_known_absent:
                 return None

@@ -3,12 +3,14 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import soundfile
 from PIL import Image
 
+from embedgeom.encoders.checkpoint import Checkpoint
 from embedgeom.encoders.embed import embed
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError
@@ -368,3 +370,19 @@ def test_an_encoder_decoder_with_no_limit_of_its_own_reads_its_tokenizers_length
     tokens = [*texts_alone(), torch.tensor([[1] * 512 + [3] * 88])]
     expected = [model.encoder(each).last_hidden_state.mean(1) for each in tokens]
     assert_same(embedded(texts, to, encoder=encoder), expected)
+
+
+def test_a_file_that_a_mirror_lacks_is_absent_but_a_failed_request_is_an_error(monkeypatch):
+    def answer(status):
+        def download(*arguments, **options):
+            cause = OSError()
+            cause.response = SimpleNamespace(status_code=status)
+            raise needs("huggingface_hub.errors").LocalEntryNotFoundError("No file.") from cause
+
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+        return Checkpoint("lab/net", "a" * 40, trust_remote_code=False).read("modules.json")
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    assert answer(404) is None
+    with pytest.raises(InputError, match="lab/net"):
+        answer(503)
