@@ -21,6 +21,7 @@ from .api.one_call import Measurement as Measurement
 from .api.one_call import MeasureWarning as MeasureWarning
 from .api.ranking import Ranking as Ranking
 from .api.ranking import rank as rank
+from .api.reading import read_space as read_space
 from .api.results import Results as Results
 from .api.results import open_results as open_results
 from .api.runner import run as run

@@ -35,6 +35,7 @@ class Forecast:
     cores: int
     memory: float
     """The most that one worker should need."""
+    decisions: list[str]
 
 
 def forecast(study: Study, hardware: Hardware) -> Forecast:
@@ -68,9 +69,8 @@ def forecast(study: Study, hardware: Hardware) -> Forecast:
     cores = resources.cores * (hardware.workers or 1)
     nodes = list(missing.values())
     unread += [each.source.origin for each in inputs if not each.is_read]
-    return Forecast(
-        steps, unread, _seconds(nodes) / cores, cores, _memory(nodes, inputs, resources)
-    )
+    memory = _memory(nodes, inputs, resources)
+    return Forecast(steps, unread, _seconds(nodes) / cores, cores, memory, plan.decisions)
 
 
 def _already_embedded(spec: StudySpace, to: str) -> tuple[Sequence[str | None], Sequence[Note]]:

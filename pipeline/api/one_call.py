@@ -20,7 +20,7 @@ from embedgeom.jobs.job import Outcome
 from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import NotApplicable, Step
 from embedgeom.planning.prepare import make_space, scan
-from embedgeom.planning.shared_units import Matcher, Side
+from embedgeom.planning.shared_units import Matcher, Member
 from embedgeom.planning.step_graph import Graph
 from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.records import Array
@@ -73,7 +73,7 @@ class Session:
     @property
     def pair(self) -> Pair:
         def cut() -> tuple[Space, Space]:
-            match = Matcher(self.match)(*map(Side, self.spaces, self.sources))
+            match = Matcher(self.match)(*map(Member, self.spaces, self.sources))
             for note in match.notes:
                 warnings.warn(note.message, MeasureWarning, stacklevel=1)
             return match.a, match.b

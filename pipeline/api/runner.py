@@ -193,6 +193,8 @@ def _plan(sources: _Sources, place: _Workplace) -> Plan:
     # All input has been checked. From here on the run leaves something behind.
     place.registration.keep(plan.graph.nodes)
     _check_workers_share(place)
+    for line in plan.decisions:
+        place.progress.say(printable(line))
     remember_scans(sources.study, sources.inputs, store)
     place.registration.callback(store.delete, folder)
     for path, values in uploads.items():

@@ -8,6 +8,7 @@ import typer
 from embedgeom.cli import app as options
 from embedgeom.cli.app import DeviceChoice, app
 from embedgeom.schemas.errors import InputError
+from embedgeom.schemas.text import printable
 
 
 class Head(StrEnum):
@@ -30,20 +31,26 @@ def import_(
     items: options.Items = None,
     key: options.Key = None,
     label: options.Label = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A space's setting: --set id=utt."),
+    ] = None,
     append: Annotated[bool, typer.Option("--append", help="Add rows to the space.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Replace the space.")] = False,
 ) -> None:
     """Copy embeddings into a Zarr space, which reruns need not hash again."""
     from embedgeom.ingest.importing import import_space
     from embedgeom.storage.urls import redacted
-    from embedgeom.study.loading import load_study
+    from embedgeom.study.loading import load_study, parse_changes
 
     if append and replace:
         raise InputError("Give --append or --replace, but not both.")
-    study = load_study(
-        {"source": source}, None, {"items": items or None, "key": key, "label": label}
-    )
-    n, width = import_space(study.space[0], to, append=append, replace=replace).rows.shape
+    given = {"items": items or None, "key": key, "label": label}
+    fields = parse_changes(changes or ()) | {k: v for k, v in given.items() if v is not None}
+    (spec,) = load_study({"source": source}, None, fields).space
+    copied = import_space(spec, to, append=append, replace=replace)
+    n, width = copied.rows.shape
+    typer.echo(printable(f"{copied.origin}: {copied.summary}"), err=True)
     typer.echo(f"Copied {n:,} rows of width {width:,} to {redacted(to)}.", err=True)
 
 

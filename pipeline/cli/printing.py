@@ -59,6 +59,7 @@ def print_summary(results: Results, folder: str) -> None:
 
 
 def print_forecast(forecast: "Forecast") -> None:
+    print(*map(printable, forecast.decisions), sep="\n")
     print_table("plan", pa.Table.from_pylist(forecast.steps), most_rows=500)
     for origin in map(printable, forecast.unread):
         print(f"\nNot read: {origin}. A run hashes it, and computes again whatever has changed.")

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from embedgeom.ingest.names import column_order
-from embedgeom.ingest.opening import open_as_saved
+from embedgeom.ingest.opening import open_as_saved, with_classes
 from embedgeom.ingest.source import Rows, Source, hash_block, row_blocks
 from embedgeom.ingest.stored import StoredSpace, blocks_from, has_space, read_space, write_space
 from embedgeom.schemas.errors import InputError
@@ -18,7 +18,7 @@ def import_space(
 ) -> Source:
     """Copy a source's vectors and items, and return the source."""
     old = read_space(to) if has_space(to) and append else None
-    source = open_as_saved(spec)
+    source = with_classes(saved := open_as_saved(spec), spec)
     if source.kind != "vectors":
         raise InputError(
             f"{source.origin} does not hold vectors, and only vectors are imported. "
@@ -38,7 +38,9 @@ def import_space(
     }
     order = column_order(dimensions, source.dimensions)
     blocks = (block[:, order] for block in blocks_from(source.rows, 0))
-    write_space(to, blocks, source.items, provenance=provenance, append=append, replace=replace)
+    # Whether -1 is a class depends on the other labels, which an append may add to.
+    items = source.items if spec.unlabelled else saved.items
+    write_space(to, blocks, items, provenance=provenance, append=append, replace=replace)
     return source
 
 

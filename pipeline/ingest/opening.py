@@ -32,7 +32,11 @@ def open_source(spec: SpaceSpec, unnamed: EdgeValues | None = None) -> Source:
 
     `unnamed` is what a graph's values are when neither their name nor the space says.
     """
-    source = open_as_saved(spec, unnamed)
+    return with_classes(open_as_saved(spec, unnamed), spec)
+
+
+def with_classes(source: Source, spec: SpaceSpec) -> Source:
+    """Without the labels that mean no label, and with the decisions about its items."""
     items = source.items
     if items.labels is not None:
         items = replace(items, labels=classes_only(items.labels, spec.unlabelled, source.origin))

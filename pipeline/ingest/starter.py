@@ -19,6 +19,7 @@ from embedgeom.ingest.opening import open_source, read_contents, suggested_kind
 from embedgeom.ingest.source import Source
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.space import SpaceSpec
+from embedgeom.schemas.text import CONTROLS
 from embedgeom.storage.urls import Location, locate, redacted, suffix
 
 _ITEMS_STEMS = ("items", "labels", "nodes", "metadata", "meta", "categories", "features", "ids")
@@ -177,5 +178,6 @@ def space_names(urls: Sequence[str]) -> list[str]:
 
 
 def _quoted(text: str) -> str:
-    """JSON's escapes are TOML's too; TOML also forbids a raw DEL."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+    """JSON's escapes are TOML's too. It leaves some control characters raw."""
+    quoted = json.dumps(text, ensure_ascii=False)
+    return CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", quoted)

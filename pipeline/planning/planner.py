@@ -13,7 +13,7 @@ from embedgeom.jobs.steps import NotApplicable, Note, Step
 from embedgeom.planning.measurements import read_setting_files
 from embedgeom.planning.pairing import choose_pairs
 from embedgeom.planning.prepare import Input, make_space
-from embedgeom.planning.shared_units import Matcher, Side
+from embedgeom.planning.shared_units import Matcher, Member
 from embedgeom.planning.step_graph import Graph
 from embedgeom.schemas.study import Study
 from embedgeom.schemas.tables import DEFAULT_VARIANT
@@ -128,8 +128,8 @@ def make_plan(study: Study, inputs: Sequence[Input]) -> Plan:
             _plan_pair(
                 plan,
                 subject,
-                Side(spaces[a], inputs[a].source),
-                Side(spaces[b], inputs[b].source),
+                Member(spaces[a], inputs[a].source),
+                Member(spaces[b], inputs[b].source),
                 matcher,
             )
     # A rehearsal on rows with no results, so that a bad setting is refused before any work.
@@ -186,7 +186,9 @@ def _plan_space(plan: Plan, subject: Subject, space: Space, cells: Mapping[str, 
             _ask_unless_too_large(plan, job, subject, space.n, partial(job.space, space))
 
 
-def _plan_pair(plan: Plan, subject: Subject, first: Side, second: Side, matcher: Matcher) -> None:
+def _plan_pair(
+    plan: Plan, subject: Subject, first: Member, second: Member, matcher: Matcher
+) -> None:
     a, b = first.space, second.space
     cells = plan.cells[subject] = {}
 

@@ -22,7 +22,9 @@ Shared = tuple[tuple[NDArray[Any], str], tuple[NDArray[Any], str]]
 _LOW_OVERLAP = 0.9
 
 
-class Side(NamedTuple):
+class Member(NamedTuple):
+    """One space of a pair."""
+
     space: Space
     source: Source
 
@@ -41,12 +43,12 @@ class Matcher:
     def __init__(self, match: str) -> None:
         self._match = match
         self._centroids: dict[Space, Space] = {}
-        self._distinct: list[Side] = []
+        self._distinct: list[Member] = []
         self._twin_of: dict[Space, int] = {}
         self._shared: dict[tuple[int, int], tuple[Basis, Shared]] = {}
         self._cuts: dict[tuple[Space, str], Space] = {}
 
-    def __call__(self, first: Side, second: Side) -> Match:
+    def __call__(self, first: Member, second: Member) -> Match:
         a, b = first.space, second.space
         if (twins := (self._twin(first), self._twin(second))) not in self._shared:
             basis = choose_basis(first.source, second.source, (a.name, b.name), self._match)
@@ -75,14 +77,14 @@ class Matcher:
             notes.append(Note("matched_by_row", message))
         return Match(basis, self._cut(a, *shared[0]), self._cut(b, *shared[1]), notes)
 
-    def _twin(self, side: Side) -> int:
+    def _twin(self, member: Member) -> int:
         """The number of the first space that has the same items in the same rows."""
-        if side.space not in self._twin_of:
-            same = (at for at, other in enumerate(self._distinct) if _are_twins(side, other))
-            self._twin_of[side.space] = next(same, len(self._distinct))
-            if self._twin_of[side.space] == len(self._distinct):
-                self._distinct.append(side)
-        return self._twin_of[side.space]
+        if member.space not in self._twin_of:
+            same = (at for at, other in enumerate(self._distinct) if _are_twins(member, other))
+            self._twin_of[member.space] = next(same, len(self._distinct))
+            if self._twin_of[member.space] == len(self._distinct):
+                self._distinct.append(member)
+        return self._twin_of[member.space]
 
     def _by_label(self, space: Space) -> Space:
         if space not in self._centroids:
@@ -95,7 +97,7 @@ class Matcher:
         return self._cuts[space, rows_hash]
 
 
-def _shared_rows(basis: Basis, first: Side, second: Side) -> Shared:
+def _shared_rows(basis: Basis, first: Member, second: Member) -> Shared:
     a, b = first.space, second.space
     if basis.unit == "label":
         for space in (a, b):
@@ -114,7 +116,7 @@ def _shared_rows(basis: Basis, first: Side, second: Side) -> Shared:
     return (rows, digest(rows)), (partners[rows], digest(partners[rows]))
 
 
-def _are_twins(one: Side, other: Side) -> bool:
+def _are_twins(one: Member, other: Member) -> bool:
     return (
         one.source.n_items == other.source.n_items
         and np.array_equal(one.space.numbers, other.space.numbers)

@@ -22,6 +22,7 @@ from embedgeom.study.errors import validated
 from embedgeom.study.paths import resolve, resolve_paths, resolve_setting, resolve_space
 
 _SWEEPABLE = ("seed", "match", "preset", "normalize", "duplicate_tolerance")
+_FOR_EVERY_SPACE = ("key", "id", "label", "unlabelled", "values", "dtype", "max_similarity")
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def load_study(
     """A checked study with absolute paths, from a file, a `Study`, or names and their sources.
 
     `changes` maps keys such as `out` or `curvature.k` to values that replace the study's.
-    `every_space` does the same for each space's keys, where its value is not None.
+    `every_space` does the same for each space's keys, where its value is not None. So does a key
+    of `changes` that says how to read a source, such as `id`.
     """
     origin, folder = "The study", os.getcwd()
     if isinstance(source, Study):
@@ -64,9 +66,12 @@ def load_study(
             f"A {type(source).__name__} is not a study. Give a file, a Study or a dict of arrays."
         )
     fields = resolve_paths(fields, folder)
-    for key, value in (changes or {}).items():
-        fields = _changed(fields, key, resolve_setting(key, value, os.getcwd()))
     shared = {key: value for key, value in (every_space or {}).items() if value is not None}
+    for key, value in (changes or {}).items():
+        if key in _FOR_EVERY_SPACE:
+            shared.setdefault(key, value)
+        else:
+            fields = _changed(fields, key, resolve_setting(key, value, os.getcwd()))
     if shared and isinstance(fields.get("space"), list):
         shared = resolve_space(shared, os.getcwd())
         fields["space"] = [{**space, **shared} for space in fields["space"]]

@@ -60,6 +60,7 @@ def describe_inputs(plan: Plan, inputs: Sequence[Input]) -> list[dict[str, Any]]
             "kind": each.source.kind,
             "shape": [int(size) for size in each.source.rows.shape],
             "hash": digest(each.scan.hashes),
+            "read_as": each.source.summary,
         }
         for spec, each in zip(plan.study.space, inputs, strict=True)
     ]

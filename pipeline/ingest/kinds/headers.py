@@ -74,8 +74,11 @@ def _has_header(cells: pd.DataFrame, numeric: pd.Index, request: Request) -> boo
         return not any(map(is_number, first))
     above = first[numeric].tolist()
     words = [cell for cell in above if not is_number(cell) and not is_missing(cell)]
-    if any(lists.form_of(to_text(first[[at]])) for at in first.index.difference(numeric)):
-        return False
+    for at in first.index.difference(numeric):
+        if lists.form_of(to_text(first[[at]])):
+            return False
+        if not is_missing(first[at]) and lists.form_of(to_text(body[at])) == "reals":
+            return True
     if not above or 2 * len(words) >= len(above):
         return True
     # pandas and R number the columns that have no names, and leave the corner empty.

@@ -18,6 +18,7 @@ from embedgeom.storage.files import file_sizes, writing_whole
 from embedgeom.storage.garbage import collect_garbage
 from embedgeom.storage.urls import locate
 from support import faults
+from support.encoders import needs
 from support.object_store import KEY_ID, SECRET, ObjectStore
 from support.studies import assert_same_tables, shards, steps, vectors, write_study
 
@@ -110,6 +111,18 @@ def test_a_live_lease_refuses_a_run_and_a_dead_one_does_not(out, study, clean, m
     )
     assert file_sizes(f"{out}/runs/.lock")
     assert_same_tables(embedgeom.run(study, out=out), clean)
+
+
+@pytest.mark.parametrize("ending", ["safetensors", "pt"])
+def test_a_replaced_tensor_file_is_fetched_again(out, tmp_path, ending):
+    torch = needs("torch")
+    save = torch.save if ending == "pt" else needs("safetensors.torch").save_file
+    source, folder = f"{out}.{ending}", tmp_path / "results"
+    for seed in (1, 2):
+        save({"x": torch.from_numpy(x := vectors(seed))}, tmp_path / "saved")
+        locate(source)[0].put_file(tmp_path / "saved", source)
+        results = embedgeom.run({"x": source}, jobs=["dimension"], out=folder)
+        assert results.table("spaces").id_mle[0] == pytest.approx(embedgeom.dimension(x).id_mle)
 
 
 def test_a_failed_upload_leaves_the_old_object(out):
