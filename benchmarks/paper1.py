@@ -28,11 +28,11 @@ def report(name, ours, peer_name, theirs, target, agreement):
     )
 
 
-def after_search(job, x):
+def after_search(job, x, **options):
     """A job's time once the neighbours are known, which is where its peer starts too."""
     best = float("inf")
     for _ in range(3):
-        with one_call.session(job.JOB.name, {"x": x}, {}) as active:
+        with one_call.session(job.JOB.name, {"x": x}, options) as active:
             (space,) = active.spaces
             active.compute(lambda space=space: dimension.of(space))
             started = time.perf_counter()
@@ -57,10 +57,11 @@ def one_space(x, parts):
         same = np.mean(found["scikit-learn"][1][1] == indices)
         report("50-NN", ours, name, found[name][0], 3, f"{same:.3%} as scikit-learn; {others}")
     if "curvature" in parts:
-        ours, outcome, points = after_search(curvature, x)
+        ours, outcome, points = after_search(curvature, x, method="pointwise")
         theirs, sample, means = loop_seconds(x, indices, outcome.values["curvature_m"])
         gap = np.median(np.abs(points["mean_curvature"][sample] / means - 1))
         report("curvature", ours, "SVD loop", theirs, 30, f"median difference {gap:.0e}")
+        report("robust", after_search(curvature, x)[0], "pointwise", ours, 0.5, "")
     if "spectrum" in parts:
         ours, outcome, _ = after_search(spectrum, x)
         theirs, values = timed(lambda: peers.spectrum(distances[:, :20], indices[:, :20]))

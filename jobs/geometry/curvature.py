@@ -1,59 +1,46 @@
-"""Extrinsic curvature: the second fundamental form, fitted around every point."""
+"""Extrinsic curvature: the second fundamental form, by either of two methods."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
-import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from embedgeom.jobs import duplicates
-from embedgeom.jobs.duplicates import Distinct
-from embedgeom.jobs.geometry import dimension
-from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
-from embedgeom.jobs.kernels.arrays import to_host
-from embedgeom.jobs.kernels.geometry.curvature import Form, Tangent, point_curvatures
-from embedgeom.jobs.kernels.geometry.dimension import combine
-from embedgeom.jobs.kernels.search.tiles import unit_scale
-from embedgeom.jobs.spaces import Prepared, Space
-from embedgeom.jobs.steps import (
-    Context,
-    Layout,
-    NotApplicable,
-    Note,
-    Rounds,
-    Shard,
-    Step,
-    row_numbers,
-    single_shard,
-    split,
-    step,
-)
+from embedgeom.jobs.geometry import pointwise_curvature, robust_curvature
+from embedgeom.jobs.job import Job, Settings, check_k
+from embedgeom.jobs.kernels.geometry.curvature import Form, Tangent
+from embedgeom.jobs.spaces import Space
+from embedgeom.jobs.steps import NotApplicable, Step
 from embedgeom.schemas.errors import InputError
-from embedgeom.schemas.records import Array, Record
 from embedgeom.schemas.tables import count, flag, measure, number
+
+_POINTWISE_K = 50
 
 
 class CurvatureSettings(Settings):
-    k: int = Field(50, ge=3)
-    """Neighbours in each fit."""
+    method: Literal["robust", "pointwise"] = "robust"
+    """`pointwise` reads noise as curvature. Setting `tangent`, `form` or `ridge` selects it."""
+    k: int | None = Field(None, ge=3)
+    """Neighbours in each fit. `robust` chooses it from the data, and `pointwise` takes 50."""
     m: int | None = Field(None, ge=1)
-    """The tangent's dimension, at most k - 2 and width - 1. The default is `id_mle`, rounded."""
+    """The tangent's dimension, at most k - 2 and width - 1. The default is `id_pca`, or for
+    `pointwise` `id_mle`, rounded."""
+    anchors: Annotated[int, Field(ge=10)] | Literal["all"] | None = None
+    """For `robust`: the rows to fit around. The default is a fiftieth, from 300 to 2,000."""
     ridge: float = Field(1e-6, ge=1e-12)
-    """The penalty on the fitted form, for offsets of unit size."""
+    """For `pointwise`: the penalty on the fitted form, for offsets of unit size."""
     tangent: Tangent = "centered"
-    """Principal directions about the neighbours' mean, or about the `point` as in the paper."""
+    """For `pointwise`: directions about the neighbours' mean, or the `point` as in the paper."""
     form: Form = "shape"
-    """`shape` gives a unit sphere curvature 1. `paper` is the paper's equation 10."""
+    """For `pointwise`: `shape` gives a unit sphere curvature 1, and `paper` is equation 10."""
 
     paper: ClassVar[Mapping[str, Any]] = {"tangent": "point", "form": "paper"}
 
-
-class _Fit(Record):
-    k: int
-    m: int
-    ridge: float
-    tangent: Tangent
-    form: Form
+    @model_validator(mode="before")
+    @classmethod
+    def _select_method(cls, table: Any) -> Any:
+        if isinstance(table, Mapping) and table.keys() & {"tangent", "form", "ridge"}:
+            return {"method": "pointwise", **table}
+        return table
 
 
 def of(space: Space) -> Step:
@@ -62,91 +49,22 @@ def of(space: Space) -> Step:
     width = space.width or 0
     if width < 2:
         raise NotApplicable("too_narrow", "Needs at least 2 columns: a line has no normal.")
-    k, m = check_k(space, settings), settings.m
+    k, m = None if settings.k is None else check_k(space, settings), settings.m
+    if settings.method == "robust":
+        _check_m(space, m, k or space.n - 1)
+        return robust_curvature.of(space, k, m, settings.anchors)
+    k = k or _POINTWISE_K
+    _check_m(space, m, k)
+    return pointwise_curvature.of(space, k, m, settings.ridge, settings.tangent, settings.form)
+
+
+def _check_m(space: Space, m: int | None, k: int) -> None:
+    width = space.width or 0
     if m is not None and m > (most := min(min(k, space.n - 1) - 2, width - 1)):
         raise InputError(
             f"curvature.m = {m} is too high for {space.title}, with k = {k}, {space.n} rows and "
             f"width {width}. Lower it to {most} or less."
         )
-    fits = _fit(
-        space.rows,
-        duplicates.distinct(space, k),
-        dimension.of(space) if m is None else m,
-        k,
-        settings.ridge,
-        settings.tangent,
-        settings.form,
-    )
-    return fits.costing(memory=100 * space.n, flops=space.n * k**2 * (2 * width + 60 * k))
-
-
-@step("curvature", version=1)
-def _fit(
-    layout: Layout,
-    space: Prepared,
-    distinct: Distinct,
-    m: int | Outcome,
-    k: int,
-    ridge: float,
-    tangent: Tangent,
-    form: Form,
-) -> Rounds[Outcome]:
-    distinct.require(4)
-    k, notes = lowered_k(k, distinct.n)
-    estimate = m.values["id_mle"] if isinstance(m, Outcome) else m
-    if not np.isfinite(estimate):
-        raise NotApplicable("no_dimension", "There is no estimate of dimension. Set curvature.m.")
-    m = max(1, min(round(estimate), k - 2, space.values.shape[1] - 1))
-    fit = _Fit(k, m, ridge, tangent, form)
-    largest = 2**14 if layout.device == "gpu" else 2048
-    block_rows = max(128, min(largest, distinct.n // (2 * layout.slots)), distinct.n // 1024)
-    blocks = layout.blocks(distinct.n, block_rows)
-    fitted = yield [Shard(_fit_block, space, distinct, rows, fit) for rows in blocks]
-    return (yield from single_shard(_summarise, Array.concatenate(fitted), distinct, fit, notes))
-
-
-def _fit_block(
-    context: Context, space: Prepared, distinct: Distinct, rows: slice, fit: _Fit
-) -> Array:
-    neighbors = context.read(distinct.neighbors.indices, rows)[:, : fit.k]
-    wanted = distinct.in_space(context, np.column_stack([row_numbers(rows), neighbors]))
-    point_bytes = 16 * fit.k * (space.values.shape[1] + 4 * fit.k)
-    # A core is fastest on a batch that stays near its cache, and a card on one as large as fits.
-    most = 4 * context.memory if context.device == "gpu" else 2**26
-    scale, fitted = unit_scale(space.magnitude), []
-    for batch in split(len(wanted), min(context.device_memory, most) // point_bytes):
-        values, where = context.gather_to_device(space.values, wanted[batch])
-        curvatures = point_curvatures(values, where, scale, fit.m, fit.ridge, fit.tangent, fit.form)
-        fitted.append(to_host(curvatures))
-    return context.write(np.concatenate(fitted))
-
-
-def _summarise(
-    context: Context, fitted: Array, distinct: Distinct, fit: _Fit, notes: list[Note]
-) -> Outcome:
-    mean, gauss, r2 = context.read(fitted).T
-    points = {"mean_curvature": mean, "log10_gauss_curvature": gauss}
-    quality = combine(r2, "median")
-    is_determined = fit.m * (fit.m + 1) // 2 <= fit.k
-    doubts = {
-        "underdetermined": not is_determined
-        and f"{fit.k} neighbours cannot determine a quadratic in {fit.m} dimensions, so Gaussian "
-        "curvature describes the fit. Compare it only between spaces of equal m and k.",
-        "poor_fit": quality <= 0
-        and f"The fits predict no better than a constant (R2 {quality:.2g}): this may be noise.",
-        "not_local": fit.k > distinct.n / 10
-        and f"k = {fit.k} is over a tenth of the {distinct.n} rows, so the fits are not local.",
-    }
-    return Outcome(
-        {
-            **{name: combine(values, "median") for name, values in points.items()},
-            "curvature_m": fit.m,
-            "curvature_determined": is_determined,
-            "curvature_fit": quality,
-        },
-        points={name: distinct.for_every_row(context, values) for name, values in points.items()},
-        notes=[*notes, *(Note(code, message) for code, message in doubts.items() if message)],
-    )
 
 
 JOB = Job(
@@ -155,15 +73,21 @@ JOB = Job(
     CurvatureSettings,
     columns={
         "spaces": {
-            "mean_curvature": measure("The median of the points' mean curvatures."),
+            "mean_curvature": measure("The median length of the mean curvature vector."),
+            "mean_curvature_se": number("Its standard error."),
+            "excess_curvature": measure("For rows of unit length, the part beyond the sphere's."),
+            "scalar_curvature": measure("The median scalar curvature, which has a sign."),
             "log10_gauss_curvature": measure("The median of log10 |Gaussian curvature|."),
+            "curvature_radius": number("The neighbourhoods' radius within the tangent."),
+            "curvature_k": count("The neighbourhoods' effective size."),
             "curvature_m": count("The tangent's dimension."),
-            "curvature_determined": flag("Whether k neighbours determine the fit."),
+            "curvature_determined": flag("Whether the neighbours determine the whole form."),
             "curvature_fit": number("The fits' median leave-one-out R2."),
         },
         "points": {
-            "mean_curvature": number("The mean of the principal curvatures."),
-            "log10_gauss_curvature": number("The sum of log10 of their sizes."),
+            "mean_curvature": number("The length of the mean curvature vector."),
+            "scalar_curvature": number("The scalar curvature: twice the Gaussian, on a surface."),
+            "log10_gauss_curvature": number("The sum of log10 of the principal curvatures' sizes."),
         },
     },
     space=of,

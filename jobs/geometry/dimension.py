@@ -1,12 +1,14 @@
-"""Intrinsic dimension, by maximum likelihood (Levina and Bickel) and by TwoNN (Facco et al.)."""
+"""Intrinsic dimension: from neighbours' distances, and from their principal directions."""
 
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from embedgeom.jobs import duplicates
+from embedgeom.jobs import duplicates, units
 from embedgeom.jobs.duplicates import Distinct
+from embedgeom.jobs.geometry import tangents
+from embedgeom.jobs.geometry.tangents import Tangents
 from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
 from embedgeom.jobs.kernels.geometry import dimension as kernels
 from embedgeom.jobs.spaces import Pair, Space, once_a_space
@@ -15,6 +17,13 @@ from embedgeom.schemas.records import Array
 from embedgeom.schemas.tables import SPACE, VARIANT, Table, count, measure, number
 
 _OTHER_KS = (10, 20, 50)
+_FEWEST_LABELS = 20
+
+# Above this many rows, `scales` asks for no more neighbours than `dimensions` does.
+_CHEAP_SEARCH_ROWS = 10_000
+
+# The ratio of two estimates at which a note explains it.
+_DISAGREEMENT = 1.5
 
 
 class DimensionSettings(Settings):
@@ -24,10 +33,29 @@ class DimensionSettings(Settings):
     """How the points' estimates become one. scikit-dimension's default is `harmonic`."""
     mismatch: Literal["mle", "twonn"] = "mle"
     """The estimate that `id_mismatch` compares."""
+    scales_k: int | None = Field(None, ge=1)
+    """The highest k in `scales`, which needs 2k neighbours. It is 32, or 16 above 10,000 rows."""
 
 
 @once_a_space
 def of(space: Space) -> Step:
+    settings = space.config[DimensionSettings]
+    own = by_distances(space)
+    highest = settings.scales_k or (32 if space.n <= _CHEAP_SEARCH_ROWS else 16)
+    ks = [2**power for power in range(highest.bit_length())]
+    scales = _scales(duplicates.distinct(space, 2 * ks[-1]), ks).costing(memory=160 * space.n)
+    tangent = tangents.of(space) if space.kind == "vectors" else None
+    n_labels = 0 if space.labels is None else len(space.labels.names)
+    centroids = None
+    if n_labels >= _FEWEST_LABELS:
+        distinct = duplicates.distinct(units.centroids(space), settings.k)
+        centroids = _estimate_labels(distinct, settings.k, settings.average)
+    return _compare(own, scales, tangent, centroids, n_labels)
+
+
+@once_a_space
+def by_distances(space: Space) -> Step:
+    """The step whose `Outcome` holds `id_mle` and `id_twonn`."""
     settings = space.config[DimensionSettings]
     space.require("vectors", "distance", rows=3)
     k = check_k(space, settings)
@@ -37,7 +65,7 @@ def of(space: Space) -> Step:
 
 def _of_pair(pair: Pair) -> Step:
     column = f"id_{pair.config[DimensionSettings].mismatch}"
-    return _mismatch(of(pair.whole_a), of(pair.whole_b), column)
+    return _mismatch(by_distances(pair.whole_a), by_distances(pair.whole_b), column)
 
 
 @step("dimension", version=1)
@@ -100,6 +128,80 @@ def _doubts(by_k: dict[int, float], points: np.ndarray) -> list[Note]:
 
 
 @step("dimension", version=1)
+def _scales(layout: Layout, distinct: Distinct, ks: list[int]) -> Rounds[Outcome]:
+    distinct.require(3)
+    ks, distances = [k for k in ks if 2 * k < distinct.n], distinct.neighbors.distances
+    blocks = layout.blocks(distinct.n, 2**16, 2 * distances.row_bytes)
+    columns = yield [Shard(_gride_block, distances, rows, ks) for rows in blocks]
+    return (yield from single_shard(_solve_gride, Array.concatenate(columns), ks))
+
+
+def _gride_block(context: Context, distances: Array, rows: slice, ks: list[int]) -> Array:
+    return context.write(kernels.gride_columns(context.read(distances, rows), ks))
+
+
+def _solve_gride(context: Context, columns: Array, ks: list[int]) -> Outcome:
+    rows, (log_ratios, radii) = [], np.split(context.read(columns).T, 2)
+    for k, logs, radius in zip(ks, log_ratios, radii, strict=True):
+        estimate, error = kernels.gride(logs, k)
+        rows.append({"k": k, "radius": radius.mean(), "id_gride": estimate, "id_gride_se": error})
+    return Outcome(rows={"scales": rows})
+
+
+@step("dimension", version=1)
+def _estimate_labels(
+    context: Context, centroids: Distinct, k: int, average: kernels.Average
+) -> float:
+    if centroids.n < _FEWEST_LABELS:
+        return np.nan
+    distances, ks = centroids.neighbors.distances, [min(k, centroids.n - 1)]
+    blocks = [
+        kernels.point_estimates(context.read(distances, rows), ks) for rows in distances.chunks
+    ]
+    return kernels.combine(np.concatenate(blocks)[:, 0], average)
+
+
+@step("dimension", version=1)
+def _compare(
+    context: Context,
+    own: Outcome,
+    scales: Outcome,
+    tangent: Tangents | None,
+    id_labels: float | None,
+    n_labels: int,
+) -> Outcome:
+    """All the estimates, and why they differ."""
+    id_mle, id_pca = own.values["id_mle"], None if tangent is None else tangent.m
+    id_labels = np.nan if id_labels is None else id_labels
+    reasons = {
+        "no_directions": tangent is None and "id_pca needs vectors, and this is a matrix.",
+        "few_labels": n_labels > 0
+        and np.isnan(id_labels)
+        and f"id_labels needs {_FEWEST_LABELS} or more labels, whose centroids differ and are not "
+        "all equally far apart.",
+        "noise_dimension": tangent is not None
+        and tangent.has_gap
+        and id_pca is not None
+        and id_mle > _DISAGREEMENT * id_pca
+        and f"id_mle is {id_mle:.3g}, but the neighbourhoods spread in only {id_pca} directions "
+        "(id_pca). At the distance of the nearest neighbours, it counts noise as dimension.",
+        "crowded_labels": id_labels > _DISAGREEMENT * id_mle
+        and f"id_mle is {id_mle:.3g}, but the labels' centroids have {id_labels:.3g} (id_labels). "
+        "Items crowd by label, and the step from one label to the next lowers id_mle.",
+    }
+    return Outcome(
+        {**own.values, "id_pca": np.nan if id_pca is None else id_pca, "id_labels": id_labels},
+        rows={**own.rows, **scales.rows},
+        points=own.points,
+        notes=[
+            *own.notes,
+            *(() if tangent is None else tangent.notes),
+            *(Note(code, message) for code, message in reasons.items() if message),
+        ],
+    )
+
+
+@step("dimension", version=1)
 def _mismatch(context: Context, a: Outcome, b: Outcome, column: str) -> Outcome:
     return Outcome({"id_mismatch": abs(a.values[column] - b.values[column])})
 
@@ -112,6 +214,8 @@ JOB = Job(
         "spaces": {
             "id_mle": measure("Intrinsic dimension by maximum likelihood."),
             "id_twonn": measure("Intrinsic dimension from the two nearest neighbours."),
+            "id_pca": measure("Intrinsic dimension from local principal directions."),
+            "id_labels": measure("`id_mle` of the labels' centroids."),
         },
         "pairs": {"id_mismatch": measure("The size of the difference in intrinsic dimension.")},
         "points": {"id_mle": number("The maximum-likelihood dimension around the item.")},
@@ -122,7 +226,17 @@ JOB = Job(
             "Intrinsic dimension against the size of the neighbourhood.",
             {**SPACE, **VARIANT, "k": count("Neighbours used.")},
             {"id_mle": measure("Intrinsic dimension by maximum likelihood.")},
-        )
+        ),
+        Table(
+            "scales",
+            "Intrinsic dimension against distance, by GRIDE.",
+            {**SPACE, **VARIANT, "k": count("It compares the k-th neighbour with the 2k-th.")},
+            {
+                "radius": number("The mean distance to those two."),
+                "id_gride": measure("Intrinsic dimension at that distance."),
+                "id_gride_se": number("Its standard error, if the points were independent."),
+            },
+        ),
     ],
     space=of,
     pair=_of_pair,

@@ -72,7 +72,13 @@ def _tables(device: Device, **options: Any) -> Values:
 
 CHECKS: dict[str, Callable[..., Values]] = {
     "neighbors": _neighbors,
-    "curvature": Check("curvature", ("mean_curvature", "curvature_fit"), 1, {"k": _K, "m": 3}),
+    "curvature": Check("curvature", ("mean_curvature", "scalar_curvature", "curvature_m"), 1, {}),
+    "pointwise": Check(
+        "curvature",
+        ("mean_curvature", "curvature_fit"),
+        1,
+        {"method": "pointwise", "k": _K, "m": 3},
+    ),
     "compactness": Check("compactness", ("intra", "inter"), 1, {"labels": np.arange(_ROWS) % 9}),
     "spectrum": Check("spectrum", ("spectral",), 2, {"count": 8}),
     "ricci": Check("ricci", ("ricci_mean",), 1, {}),

@@ -44,7 +44,9 @@ def knn(
 
 @spelled_out()
 def dimension(x: Any, **options: Unpack[typed.DimensionOptions]) -> Measurement:
-    """Intrinsic dimension: `id_mle`, `id_twonn`, and the tables `points` and `dimensions`.
+    """Intrinsic dimension: `id_mle`, `id_twonn`, `id_pca` and, with labels, `id_labels`.
+
+    Its tables are `points`, `dimensions` and `scales`.
 
     Levina and Bickel (2004), Maximum Likelihood Estimation of Intrinsic Dimension.
     Facco and others (2017), Estimating the Intrinsic Dimension of Datasets by a Minimal
@@ -59,8 +61,9 @@ def dimension(x: Any, **options: Unpack[typed.DimensionOptions]) -> Measurement:
 
 @spelled_out()
 def curvature(x: Any, **options: Unpack[typed.CurvatureOptions]) -> Measurement:
-    """Extrinsic curvature: `mean_curvature`, `log10_gauss_curvature`, and the table `points`.
+    """Extrinsic curvature: `mean_curvature` and its `_se`, `scalar_curvature`, the table `points`.
 
+    Noise does not add to it, unless `method="pointwise"`, which follows
     Upadhyay (2026), Riemannian Geometry of Multimodal Biometric Embedding Spaces.
 
     >>> sphere = np.random.default_rng(0).normal(size=(2000, 3))

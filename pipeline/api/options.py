@@ -87,19 +87,26 @@ class DimensionOptions(Options, total=False):
     """How the points' estimates become one. scikit-dimension's default is `harmonic`."""
     mismatch: Annotated[Literal["mle", "twonn"], DimensionSettings]
     """The estimate that `id_mismatch` compares."""
+    scales_k: Annotated[int | None, DimensionSettings]
+    """The highest k in `scales`, which needs 2k neighbours. It is 32, or 16 above 10,000 rows."""
 
 
 class CurvatureOptions(Options, total=False):
-    k: Annotated[int, CurvatureSettings]
-    """Neighbours in each fit."""
+    method: Annotated[Literal["robust", "pointwise"], CurvatureSettings]
+    """`pointwise` reads noise as curvature. Setting `tangent`, `form` or `ridge` selects it."""
+    k: Annotated[int | None, CurvatureSettings]
+    """Neighbours in each fit. `robust` chooses it from the data, and `pointwise` takes 50."""
     m: Annotated[int | None, CurvatureSettings]
-    """The tangent's dimension, at most k - 2 and width - 1. The default is `id_mle`, rounded."""
+    """The tangent's dimension, at most k - 2 and width - 1. The default is `id_pca`, or for
+`pointwise` `id_mle`, rounded."""
+    anchors: Annotated[int | Literal["all"] | None, CurvatureSettings]
+    """For `robust`: the rows to fit around. The default is a fiftieth, from 300 to 2,000."""
     ridge: Annotated[float, CurvatureSettings]
-    """The penalty on the fitted form, for offsets of unit size."""
+    """For `pointwise`: the penalty on the fitted form, for offsets of unit size."""
     tangent: Annotated[Literal["centered", "point"], CurvatureSettings]
-    """Principal directions about the neighbours' mean, or about the `point` as in the paper."""
+    """For `pointwise`: directions about the neighbours' mean, or the `point` as in the paper."""
     form: Annotated[Literal["shape", "paper"], CurvatureSettings]
-    """`shape` gives a unit sphere curvature 1. `paper` is the paper's equation 10."""
+    """For `pointwise`: `shape` gives a unit sphere curvature 1, and `paper` is equation 10."""
 
 
 class CompactnessOptions(SourceOptions, total=False):

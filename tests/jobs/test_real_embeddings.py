@@ -15,8 +15,10 @@ def test_facenet_on_lfw(data):
         {"facenet": folder / "embeddings.npy"},
         items=folder / "labels.csv",
         jobs=["curvature", "compactness", "spectrum"],
+        settings={"curvature.method": "pointwise"},
     )
     assert (found["id_mle"], found["id_twonn"]) == pytest.approx((5.4512, 10.1236), abs=1e-4)
+    assert found["id_labels"] == pytest.approx(19.14, abs=0.005)
     assert found["compactness_gap"] == pytest.approx(0.85283, abs=1e-5)
     assert found["spectral_gap"] == pytest.approx(0.48188, abs=1e-5)
     assert found["mean_curvature"] == pytest.approx(2.326, abs=1e-3)

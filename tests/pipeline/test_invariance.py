@@ -36,7 +36,9 @@ def measured(arrays, items=(ITEMS, ITEMS), jobs=JOBS, workers=None, kind=None, *
         {"name": name, "source": rows, "items": about, "kind": kind}
         for name, rows, about in zip("ab", arrays, items, strict=True)
     ]
-    study = embedgeom.Study(space=spaces, jobs=jobs, gw={"epsilon": 0.05}, **study)
+    # These rows are too few for the default curvature, whose own tests try the same changes.
+    study |= {"gw": {"epsilon": 0.05}, "curvature": {"method": "pointwise"}}
+    study = embedgeom.Study(space=spaces, jobs=jobs, **study)
     results = embedgeom.run(study, workers=workers)
     assert not results.failed
     return {
@@ -115,4 +117,5 @@ def test_integers_and_float16_equal_their_float64_copy(dtype, normalize):
 @pytest.mark.parametrize("make", [smooth, with_copies])
 def test_a_distance_matrix_gives_what_needs_no_vectors(make):
     found = measured([cdist(unit(x), unit(x)) for x in make()], kind="distance", chunk_rows=25)
-    assert_same(found, measured(make(), jobs=["dimension", "spectrum", "mutual_knn"]), ["width"])
+    expected = measured(make(), jobs=["dimension", "spectrum", "mutual_knn"])
+    assert_same(found, expected, ["width", "id_pca", "id_labels"])

@@ -9,6 +9,7 @@ PROMISED = {
     "mean_curvature log10_gauss_curvature curvature_m curvature_determined curvature_fit intra "
     "inter compactness_gap spectral_gap n_components n_edges ricci_mean flow_exact n_communities "
     "modularity modularity_density conductance internal_edge_density embeddedness shared_neighbors",
+    "scales": "dataset space variant k radius id_gride",
     "pairs": "dataset space_a space_b variant matched_on n_units gw gw_independent gw_converged "
     "spectral cka cka_debiased id_mismatch eer eer_sd auc components_used heat heat_time heat_se "
     "rsa_direct rsa_geodesic rsa_curvature curvature_kl curvature_kl_reverse node_curvature_r "

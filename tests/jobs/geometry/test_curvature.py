@@ -1,60 +1,84 @@
+"""The default method, on noisy shapes whose curvature is known."""
+
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import embedgeom
-from support.vectors import clustered, curvatures, ignore_notes, rotated, sphere, unit
+from support import manifolds
+from support.manifolds import placed, spheres
+from support.vectors import ignore_notes, rotated
 
+pytest_plugins = ["support.devices"]
 pytestmark = ignore_notes
+curvature = partial(embedgeom.curvature, normalize="none", anchors=60)
 
 
-@pytest.mark.parametrize("tangent", ["centered", "point"])
-@pytest.mark.parametrize("form", ["shape", "paper"])
-@pytest.mark.parametrize(("k", "m", "width"), [(30, 3, 8), (20, 9, 40)])
-def test_each_point_equals_its_own_svd(tangent, form, k, m, width):
-    rows = clustered(12, 10, width)[0]
-    found = embedgeom.curvature(rows, k=k, m=m, tangent=tangent, form=form)
-    expected = curvatures(unit(rows), k, m, tangent, form)
-    points = found.points[["mean_curvature", "log10_gauss_curvature"]]
-    np.testing.assert_allclose(points, expected, rtol=1e-4, atol=1e-4)
-    assert found.mean_curvature == pytest.approx(np.median(expected[:, 0]), rel=1e-4)
-    assert found.curvature_determined == (m == 3)
+def rng(seed=0):
+    return np.random.default_rng(seed)
 
 
-@pytest.mark.parametrize("dimension", [2, 3])
-@pytest.mark.parametrize("radius", [1e-3, 1e3])
-def test_a_sphere_curves_by_one_over_its_radius(dimension, radius):
-    found = embedgeom.curvature(radius * rotated(sphere(4000, dimension), 32), normalize="none")
-    assert found.curvature_m == dimension
-    assert found.mean_curvature == pytest.approx(1 / radius, rel=0.03)
-    assert found.curvature_fit > 0.9
+@pytest.mark.parametrize(
+    ("make", "noise"),
+    [
+        pytest.param(manifolds.cube, 0.1, id="cube"),
+        pytest.param(partial(spheres, dimensions=[2]), 0.1, id="2-sphere"),
+        pytest.param(partial(spheres, dimensions=[4], radius=3), 0.3, id="wide 4-sphere"),
+        pytest.param(partial(spheres, dimensions=[20]), 0, id="20-sphere"),
+        pytest.param(partial(spheres, dimensions=[1, 1]), 0.1, id="flat torus"),
+        pytest.param(manifolds.cylinder, 0.1, id="cylinder"),
+        pytest.param(manifolds.flat_clusters, 0.1, id="flat clusters"),
+    ],
+)
+def test_noise_is_not_read_as_curvature(make, noise):
+    shape = make(rng(), 2000)
+    found = curvature(placed(shape.rows, 32, noise))
+    assert found.curvature_m == shape.m
+    assert found.mean_curvature == pytest.approx(shape.mean, abs=0.04)
+    assert found.scalar_curvature == pytest.approx(shape.scalar, rel=0.1, abs=0.05)
 
 
-@pytest.mark.parametrize(("tangent", "expected"), [("centered", 0.92), ("point", 0.01)])
-def test_a_20_sphere_is_curved_unless_the_tangent_is_the_papers(tangent, expected):
-    found = embedgeom.curvature(sphere(20_000, 20), m=20, tangent=tangent)
-    assert found.mean_curvature == pytest.approx(expected, abs=0.01)
-    assert not found.curvature_determined
+def test_each_point_has_the_sign_and_size_of_its_curvature():
+    shape = manifolds.torus(rng(), 600)
+    found = curvature(shape.rows, anchors="all").points.scalar_curvature
+    assert np.corrcoef(found, shape.scalar)[0, 1] > 0.95
+    assert np.mean(np.sign(found) == np.sign(shape.scalar)) > 0.9
 
 
-def test_a_cylinder_curves_by_half():
-    angle, height = np.random.default_rng(0).uniform(0, 2 * np.pi, (2, 4000))
-    rows = rotated(np.column_stack([np.cos(angle), np.sin(angle), height]), 8)
-    assert embedgeom.curvature(rows, normalize="none").mean_curvature == pytest.approx(
-        0.5, abs=0.01
-    )
+@pytest.fixture(scope="module")
+def sheet():
+    rows = placed(manifolds.ellipsoid(rng(), 500).rows, 6, 0.05)
+    rows[-20:] = rows[:20]
+    found = curvature(rows)
+    assert np.isfinite(list(found.values.values())).all()
+    return rows, found
 
 
-def test_a_plane_is_flat():
-    rows = 5 + rotated(np.random.default_rng(0).uniform(size=(1000, 2)), 8)
-    assert embedgeom.curvature(rows, normalize="none").mean_curvature == pytest.approx(0, abs=1e-6)
+def assert_same(found, expected, order=slice(None)):
+    assert found.values == pytest.approx(expected.values, rel=1e-6)
+    ours, theirs = (each.points.drop(columns="item") for each in (found, expected))
+    pd.testing.assert_frame_equal(ours, theirs.iloc[order].reset_index(drop=True), rtol=1e-6)
 
 
-def test_doubtful_fits_get_notes():
-    noise = np.random.default_rng(0).normal(size=(200, 40))
-    notes = embedgeom.run({"noise": noise}, jobs=["curvature"]).table("notes")
-    assert {"underdetermined", "not_local"} <= set(notes.code)
+def test_devices_and_chunks_change_nothing(sheet, device):
+    assert_same(curvature(sheet[0], chunk_rows=23, device=device), sheet[1])
 
 
-def test_a_tangent_as_wide_as_the_space_is_refused():
-    with pytest.raises(embedgeom.InputError, match=r"curvature\.m = 3 .* Lower it to 2"):
-        embedgeom.curvature(sphere(100, 2), m=3)
+def test_the_order_of_rows_changes_nothing_even_without_ids(sheet):
+    order = rng().permutation(len(sheet[0]))
+    assert_same(curvature(sheet[0][order]), sheet[1], order)
+
+
+def test_turning_and_moving_change_nothing(sheet):
+    assert_same(curvature(rotated(sheet[0], 40) + 100), sheet[1])
+
+
+@pytest.mark.parametrize("factor", [1e-100, 3, 1e100])
+def test_scale_changes_only_the_units(sheet, factor):
+    found, expected = curvature(factor * sheet[0]), sheet[1]
+    assert found.mean_curvature * factor == pytest.approx(expected.mean_curvature)
+    assert found.mean_curvature_se * factor == pytest.approx(expected.mean_curvature_se)
+    assert found.scalar_curvature * factor**2 == pytest.approx(expected.scalar_curvature)
+    assert found.curvature_radius / factor == pytest.approx(expected.curvature_radius)

@@ -35,7 +35,7 @@ def test_one_row_repeated_500_times_changes_nothing():
     results = embedgeom.run({"x": rows, "clean": clean}, jobs=["curvature"], settings={"pairs": []})
     repeated, expected = results.arrow("spaces").to_pylist()
     assert repeated["n_duplicates"] == 499
-    for name in ("id_mle", "id_twonn", "mean_curvature", "log10_gauss_curvature"):
+    for name in ("id_mle", "id_twonn", "id_pca", "mean_curvature", "scalar_curvature"):
         assert np.isfinite(repeated[name])
         assert repeated[name] == pytest.approx(expected[name])
     points = results.table("points").query("space == 'x'")
@@ -52,7 +52,7 @@ def test_float16_copies_of_real_embeddings_leave_the_dimension(data):
     copies = clean[::20].astype(np.float16)
     assert not (copies == clean[::20]).all(axis=1).any()
     found, expected = embedgeom.dimension(np.vstack([clean, copies])), embedgeom.dimension(clean)
-    assert found.values == pytest.approx(expected.values)
+    assert found.values == pytest.approx(expected.values, nan_ok=True)
 
 
 def test_near_copies_in_zernike_moments(data):
@@ -62,7 +62,8 @@ def test_near_copies_in_zernike_moments(data):
 
 
 def test_equal_distances_give_no_estimate_rather_than_a_huge_one():
-    results = embedgeom.run({"simplex": rotated(np.eye(30), 40)}, jobs=["curvature"])
+    spaces, settings = {"simplex": rotated(np.eye(30), 40)}, {"curvature.method": "pointwise"}
+    results = embedgeom.run(spaces, jobs=["curvature"], settings=settings)
     (found,) = results.arrow("spaces").to_pylist()
     assert found["id_mle"] is found["id_twonn"] is found["mean_curvature"] is None
     assert {"no_estimate", "no_dimension"} <= set(results.table("notes").code)

@@ -140,9 +140,9 @@ def test_a_space_that_is_half_copies_has_the_dimension_of_its_originals():
 def test_a_space_too_large_to_keep_in_memory_gives_the_same_results(monkeypatch):
     x = np.random.default_rng(0).normal(size=(900, 12))
     x[800:] = x[:100]
-    expected = embedgeom.curvature(x, m=3).points
+    expected = embedgeom.curvature(x, method="pointwise", m=3).points
     monkeypatch.setattr(Resources, "resident_memory", 1000)
     monkeypatch.setattr(Resources, "shard_memory", 400_000)
     assert (embedgeom.knn(x, 20)[1] == brute_force(x, 20)).all()
-    found = embedgeom.curvature(x, m=3).points
+    found = embedgeom.curvature(x, method="pointwise", m=3).points
     np.testing.assert_allclose(found.mean_curvature, expected.mean_curvature, rtol=1e-6)

@@ -277,7 +277,7 @@ def test_a_job_that_fails_on_one_space_loses_nothing_else(monkeypatch):
 
     original = dimension.point_estimates
     np.save("c.npy", Y[:25])
-    command = "run a.npy c.npy --jobs curvature,spectrum"
+    command = "run a.npy c.npy --jobs curvature,spectrum --set curvature.method=pointwise"
     with monkeypatch.context() as patch:
         patch.setattr(dimension, "point_estimates", fails_on_25_rows)
         finished = call(command)

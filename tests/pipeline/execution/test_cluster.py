@@ -55,7 +55,10 @@ def client():
 
 
 def test_four_workers_share_the_work_and_equal_one(stand_in, monkeypatch):
-    sources, settings = spaces(360, 1), {"curvature.k": 12, "curvature.m": 4, "chunk_rows": 30}
+    sources, settings = (
+        spaces(360, 1),
+        {"curvature": {"method": "pointwise", "k": 12, "m": 4}, "chunk_rows": 30},
+    )
     study = {"jobs": ["curvature"], "settings": settings}
     alone = embedgeom.run(sources, device="cpu", **study)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")

@@ -23,15 +23,18 @@ def swept(request, tmp_path_factory):
     searches = []
     with pytest.MonkeyPatch.context() as patch:
         rounds = search.search_rounds
-        patch.setattr(search, "search_rounds", lambda *args: searches.append(1) or rounds(*args))
+        patch.setattr(
+            search, "search_rounds", lambda *args: searches.append(args[1].n) or rounds(*args)
+        )
         results = embedgeom.run(study)
-    return study, results, len(searches)
+    return study, results, searches
 
 
 def test_one_neighbour_search_a_space(swept):
     study, results, searches = swept
     assert results.table("pairs").variant.nunique() >= 7
-    assert searches == len(study.space)
+    # The smaller searches are of the labels' centroids.
+    assert searches.count(max(searches)) == len(study.space)
 
 
 def test_each_variant_equals_a_separate_run(swept):

@@ -16,11 +16,11 @@ from numpy import bool_, finfo, float16, float32, float64, inf, int32, int64, na
 __version__ = "stand-in"
 
 FUNCTIONS = """
-    abs add all any arange argmax argmin argsort ascontiguousarray clip concatenate copysign
-    copyto count_nonzero cumsum diag diagonal divide dot einsum exp eye full full_like hstack
-    isfinite isnan log log10 matmul max maximum mean min minimum multiply ones ones_like outer
-    round sign sort sqrt square stack subtract sum swapaxes take_along_axis tensordot trace var
-    vdot vstack where zeros zeros_like
+    abs add all any arange arctan2 argmax argmin argpartition argsort ascontiguousarray clip
+    concatenate copysign copyto count_nonzero cumsum diag diagonal divide dot einsum exp eye
+    full full_like hstack hypot isfinite isnan log log10 matmul max maximum mean min minimum
+    multiply ones ones_like outer round sign sort sqrt square stack subtract sum swapaxes
+    take_along_axis tensordot trace var vdot vstack where zeros zeros_like
 """.split()  # noqa: SIM905
 LINALG = "cholesky eigh eigvalsh inv lstsq norm qr slogdet solve svd".split()  # noqa: SIM905
 METHODS = """
@@ -113,7 +113,7 @@ def _strict(function):
     return call
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "pow", "matmul", "and", "or"):
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"):
     _operation = getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", _strict(_operation))
     setattr(ndarray, f"__r{_name}__", _strict(lambda a, b, operation=_operation: operation(b, a)))

@@ -1,0 +1,135 @@
+"""Anchors: the seeded rows around which a space is examined, and their soft neighbourhoods."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedgeom.jobs import duplicates
+from embedgeom.jobs.duplicates import Distinct
+from embedgeom.jobs.kernels import ties
+from embedgeom.jobs.kernels.arrays import to_host
+from embedgeom.jobs.kernels.geometry import soft_neighborhoods as kernels
+from embedgeom.jobs.kernels.geometry.soft_neighborhoods import Members, Neighborhoods
+from embedgeom.jobs.kernels.search.tiles import unit_scale
+from embedgeom.jobs.spaces import Prepared, Space, once_a_space
+from embedgeom.jobs.steps import Context, Step, split, step
+from embedgeom.schemas.records import Array, Record
+
+# Neighbourhoods are drawn from at most this many rows, which keeps the cost of each one bounded.
+POOL_ROWS = 2**16
+
+# What an anchor needs for each row of the pool: its distance, its draw, and room to sort them.
+PAIR_BYTES = 40
+
+_KEY_NEIGHBORS = 10
+_STRIDE = 40507
+_BLOCK_BYTES = 2**22
+
+# Rows that were scaled to unit length, and then stored as float16, are this close to it.
+_UNIT_LENGTH, _CHECKED_ROWS = 1e-3, 1024
+
+
+class Shuffled(Record):
+    """A space's distinct rows in a seeded order. The first are the anchors, and the pool."""
+
+    space: Prepared
+    rows: Array
+    is_unit: bool
+    """Whether they have unit length."""
+    seed: int
+
+    @property
+    def n_pool(self) -> int:
+        return min(len(self.rows), POOL_ROWS)
+
+    @property
+    def scale(self) -> float:
+        """What the rows are multiplied by, to bring them near 1."""
+        return unit_scale(self.space.magnitude)
+
+    def read(self, context: Context, rows: NDArray[Any]) -> Any:
+        """A scaled copy of these rows of the space, on the device."""
+        values, where = context.gather_to_device(self.space.values, rows)
+        taken = values[where].astype(np.float64, copy=False)
+        taken *= self.scale
+        return taken
+
+    def squared_distances(self, context: Context, rows: NDArray[Any], others: NDArray[Any]) -> Any:
+        """Rows x others, on the device."""
+        # Products about one of the rows lose less than products about the origin.
+        centre = self.read(context, context.read(self.rows, slice(0, 1)))
+        own = self.read(context, rows) - centre
+        squares = context.xp.empty((len(rows), len(others)))
+        for block in split(len(others), _block_bytes(context) // (8 * centre.shape[1])):
+            other = self.read(context, others[block])
+            other -= centre
+            squares[:, block] = (-2 * own) @ other.T + kernels.squared_lengths(other)
+        squares += kernels.squared_lengths(own)[:, None]
+        return context.xp.maximum(squares, 0, out=squares)
+
+
+def _block_bytes(context: Context) -> int:
+    """A core is fastest on a block that stays near its cache, and a card on a large one."""
+    return min(context.device_memory // 4, _BLOCK_BYTES << 8 * (context.device == "gpu"))
+
+
+@once_a_space
+def shuffled(space: Space) -> Step:
+    distinct = duplicates.distinct(space, _KEY_NEIGHBORS)
+    return _shuffle(space.rows, distinct, space.config.seed).costing(memory=200 * space.n)
+
+
+@step("dimension", version=1)
+def _shuffle(context: Context, space: Prepared, distinct: Distinct, seed: int) -> Shuffled:
+    """Rows are first sorted by their spacing, which neither their order nor a rotation changes."""
+    distinct.require(3)
+    distances = distinct.neighbors.distances
+    spacing = [context.read(distances, rows)[:, :_KEY_NEIGHBORS] for rows in distances.chunks]
+    rows = distinct.in_space(context, np.arange(distinct.n))
+    hashes = rows if space.fingerprints is None else context.read(space.fingerprints)[rows]
+    levels = ties.levels(np.concatenate([each.mean(axis=1) for each in spacing]))
+    rows = np.random.default_rng(seed).permutation(rows[np.lexsort((hashes, levels))])
+    is_unit = space.magnitude < 1 + _UNIT_LENGTH
+    if is_unit:
+        values, where = context.gather_to_device(space.values, rows[:_CHECKED_ROWS])
+        lengths = context.xp.sqrt(kernels.squared_lengths(values[where]))
+        is_unit = float(abs(lengths - 1).max()) <= _UNIT_LENGTH
+    return Shuffled(space, context.write(rows), is_unit, seed)
+
+
+class Anchors:
+    """A range of anchors on a worker, with their distances to the pool."""
+
+    def __init__(self, context: Context, order: Shuffled, places: slice) -> None:
+        self.context, self.order = context, order
+        self.rows = context.read(order.rows, places)
+        self.pool = context.read(order.rows, slice(0, order.n_pool))
+        self._squares = order.squared_distances(context, self.rows, self.pool)
+        xp, n = context.xp, order.n_pool
+        own = xp.arange(places.start, places.stop)
+        # An anchor from beyond the pool leaves out some other row, so that all have as many.
+        self._squares[own - places.start, own % n] = np.inf
+        self._ranked = kernels.rank(self._squares)
+        # Each anchor reads the one list of draws from a place of its own.
+        draws = -np.random.default_rng([order.seed, 1]).exponential(size=n)
+        self._draws = xp.asarray(np.tile(draws, 2))[(own * _STRIDE % n)[:, None] + xp.arange(n)]
+
+    def neighborhoods(
+        self, k: int, size: int, log_map: bool, n_terms: int = 0, count: int | None = None
+    ) -> Iterator[tuple[slice, Members, Neighborhoods]]:
+        """Batches of the first `count` anchors' neighbourhoods, of effective size k.
+
+        `size` rows stand for each, and `n_terms` numbers will be derived from every one of those.
+        """
+        size = min(size, self.order.n_pool - 1)
+        bandwidths = self.context.xp.asarray(kernels.bandwidths(self._ranked, k)[:count])
+        width = self.order.space.values.shape[1]
+        anchor_bytes = 8 * (size * (width + 2 * n_terms) + self.order.n_pool)
+        for batch in split(len(bandwidths), _block_bytes(self.context) // anchor_bytes):
+            members = kernels.sample(
+                self._squares[batch], bandwidths[batch], size, self._draws[batch]
+            )
+            points = self.order.read(self.context, self.pool[to_host(members.places)])
+            yield batch, members, kernels.around(points, members, log_map)

@@ -1,0 +1,136 @@
+"""The tangent's dimension, `id_pca`, and the sizes of neighbourhood at which it shows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from embedgeom.jobs.geometry import anchors
+from embedgeom.jobs.geometry.anchors import Anchors, Shuffled
+from embedgeom.jobs.kernels.arrays import to_host
+from embedgeom.jobs.kernels.geometry import quadrics
+from embedgeom.jobs.kernels.geometry import soft_neighborhoods as kernels
+from embedgeom.jobs.kernels.geometry.bending import n_terms
+from embedgeom.jobs.kernels.geometry.gaps import Gap, Rung, find_gap
+from embedgeom.jobs.spaces import Space, once_a_space
+from embedgeom.jobs.steps import Context, Note, Step, step
+from embedgeom.schemas.records import Record
+
+FEWEST_ROWS = 20
+
+_ANCHORS, _QUADRIC_ANCHORS = 16, 3
+_FINEST_K, _PARTICIPATION_K = 30, 90
+_MEMBERS, QUADRIC_MEMBERS = 200, 1200
+_MEMBERS_A_TERM = 4
+
+# The spans in which a normal is looked for, and in which one is likely to be hidden.
+_NARROWEST_SEARCHED, _NARROWEST_HIDING = 4, 7
+
+
+class Tangents(Record):
+    m: int | None
+    """None if the rows are too few."""
+    has_gap: bool = False
+    """Whether the spectra drop clearly. Otherwise m is their participation ratio."""
+    sizes: tuple[int, int] | None = None
+    """The least and the greatest effective size at which they drop."""
+    may_hide_normal: bool = False
+    span: int | None = None
+    """If the points lie on quadrics: how many principal directions hold them."""
+    is_sphere: bool = False
+    """Whether the one quadric is a sphere."""
+    notes: Sequence[Note] = ()
+
+
+@once_a_space
+def of(space: Space) -> Step:
+    pool, width = min(space.n, anchors.POOL_ROWS), space.width or 0
+    flops = _ANCHORS * (20 * pool * width + 8 * _MEMBERS**2 * (4 * width + 20 * _MEMBERS))
+    return _find(anchors.shuffled(space)).costing(
+        memory=anchors.PAIR_BYTES * _ANCHORS * pool, flops=flops
+    )
+
+
+@step("dimension", version=1)
+def _find(context: Context, order: Shuffled) -> Tangents:
+    n, width = order.n_pool, order.space.values.shape[1]
+    if n < FEWEST_ROWS:
+        message = f"id_pca needs at least {FEWEST_ROWS} distinct rows, and there are {n}."
+        return Tangents(None, notes=[Note("too_few_rows", message)])
+    around = Anchors(context, order, slice(0, _ANCHORS))
+    rungs: list[Rung] = []
+    k = min(_FINEST_K, n // 2)
+    while k <= n // 2 and not (rungs and rungs[-1].is_clumped and rungs[-1].k >= _PARTICIPATION_K):
+        rungs.append(_rung(around, k, _ANCHORS))
+        k *= 3
+    smooth = rungs[: next((at for at, rung in enumerate(rungs) if rung.is_clumped), None)]
+    gap = find_gap(smooth, _rung(around, n - 1, 1))
+    if gap is not None and gap.is_clear:
+        return _search_quadrics(around, gap)
+    if gap is None:
+        ratio = [rung.participation for rung in rungs if rung.k <= _PARTICIPATION_K][-1]
+        m = max(1, min(round(ratio), width - order.is_unit, n - 1))
+    else:
+        m = gap.m
+    message = (
+        f"No clear gap in the local spectra parts a tangent from noise, so id_pca ({m}) is their "
+        "participation ratio: an effective number of directions."
+    )
+    return Tangents(m, sizes=gap and (gap.first.k, gap.last.k), notes=[Note("no_gap", message)])
+
+
+def _rung(around: Anchors, k: int, count: int) -> Rung:
+    context, size = around.context, min(3 * k, _MEMBERS)
+    scatters, others = [], []
+    for _, _, near in around.neighborhoods(k, size, around.order.is_unit, count=count):
+        scatter = kernels.scatter(near)
+        ratios = kernels.participation_ratios(near, scatter)
+        columns = [near.unit**2, near.bandwidth * near.unit**2, ratios, kernels.unimodality(near)]
+        others.append(to_host(context.xp.stack(columns, axis=1)))
+        scatters.append(to_host(scatter))
+    # A card would solve matrices of this size one by one, and more slowly than the host.
+    shares = np.array(context.map(np.linalg.eigvalsh, np.concatenate(scatters)))[:, ::-1]
+    totals, *rest = np.concatenate(others).T
+    variances = np.median(np.where(shares > kernels.ROUNDING, shares, 0) * totals[:, None], axis=0)
+    told_apart = np.pad(variances, (0, size))[: min(k, size) // 3 + 1]
+    return Rung(k, told_apart, *np.median(rest, axis=1))
+
+
+def _search_quadrics(around: Anchors, gap: Gap) -> Tangents:
+    """Take from the gap's directions any that are normals."""
+    plain = Tangents(gap.m, True, (gap.first.k, gap.last.k))
+    if gap.m < _NARROWEST_SEARCHED:
+        return plain
+    found = _on_quadrics(around, gap, gap.m)
+    if found is None:
+        is_searched = _can_fit(gap, gap.m + around.order.is_unit)
+        return replace(plain, may_hide_normal=gap.m >= _NARROWEST_HIDING and not is_searched)
+    # Normals that the gap did show bend the surface too.
+    wider = [_on_quadrics(around, gap, span) for span in gap.last.drops() if span > gap.m]
+    return next((each for each in reversed(wider) if each and each.m == found.m), found)
+
+
+def _can_fit(gap: Gap, span: int) -> bool:
+    return _MEMBERS_A_TERM * n_terms(span, is_whole=True) <= min(gap.last.k, QUADRIC_MEMBERS)
+
+
+def _on_quadrics(around: Anchors, gap: Gap, directions: int) -> Tangents | None:
+    # The log map would bend a quadric out of shape, so the unit sphere is found as one more.
+    span, k = directions + around.order.is_unit, gap.last.k
+    spectrum = gap.last.variances
+    # A column that is not there says nothing about the noise.
+    beyond = spectrum[directions:][spectrum[directions:] > 0]
+    noise = np.median(beyond) / spectrum[:directions].mean() if len(beyond) else 0.0
+
+    def count(is_whole: bool) -> int:
+        terms = n_terms(span, is_whole)
+        size = min(max(2 * _MEMBERS, 8 * terms), QUADRIC_MEMBERS)
+        batches = around.neighborhoods(k, size, False, terms, _QUADRIC_ANCHORS)
+        found = [quadrics.thicknesses(near, span, is_whole) for _, _, near in batches]
+        return quadrics.count_thin(np.median(np.concatenate(found), axis=0), span, noise)
+
+    spheres, general = count(False), count(True) if _can_fit(gap, span) else 0
+    m = span - max(spheres, general)
+    if m >= directions:
+        return None
+    return Tangents(m, True, (gap.first.k, k), span=span, is_sphere=spheres >= general)

@@ -1,0 +1,86 @@
+"""Where local spectra divide into tangent and noise, over a ladder of neighbourhood sizes."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from embedgeom.jobs.kernels.types import Floats
+
+# Ratios of one variance to the next.
+_FAINT, _CLEAR, _DECISIVE = 1.5, 2.0, 10.0
+
+
+class Rung(NamedTuple):
+    """Medians over the anchors, at one size of neighbourhood."""
+
+    k: int
+    variances: Floats
+    """As many as that size can tell apart."""
+    bandwidth: float
+    participation: float
+    unimodality: float
+
+    def drop(self, m: int) -> float:
+        if m >= len(self.variances) or self.variances[m - 1] == 0:
+            return 0.0
+        return float(self.variances[m - 1] / self.variances[m]) if self.variances[m] else np.inf
+
+    def drops(self, least: float = _CLEAR) -> list[int]:
+        """A drop at the end of a long decline marks the rows' rank, and not a tangent."""
+        last = min(len(self.variances) - 1, int(1.4 * self.participation + 0.5))
+        return [m for m in range(1, last + 1) if self.drop(m) >= least]
+
+    @property
+    def is_clumped(self) -> bool:
+        """Whether the first direction only leads from the anchor's cluster to the others."""
+        return self.unimodality < 1.4 and self.drop(1) >= _CLEAR
+
+
+class Gap(NamedTuple):
+    m: int
+    first: Rung
+    last: Rung
+    """The finest and the coarsest of the consecutive rungs that show it."""
+    is_clear: bool = True
+
+
+def find_gap(rungs: Sequence[Rung], whole: Rung) -> Gap | None:
+    """The first drop at the finest size that has one. `whole` is the spectrum of all the rows."""
+
+    def is_tangent(rung: Rung, m: int) -> bool:
+        """As against a flat cloud that is merely narrower in its next direction."""
+        bends = m < len(whole.variances) and whole.variances[m] > 2.5 * rung.variances[m]
+        return bends or any(_DECISIVE <= each.drop(m) < np.inf for each in rungs)
+
+    found = list(_drops(rungs, _CLEAR))
+    if not found:
+        return None
+    rung, m = next(
+        ((rung, m) for rung, m in found if rung.drop(m) == np.inf or is_tangent(rung, m)), found[0]
+    )
+    if rung.drop(m) == np.inf:
+        # Points that fill their span may still be a thick sheet, which a coarser size shows.
+        for coarser, fewer in _drops(rungs, _FAINT):
+            spreads = coarser.variances[fewer - 1] > coarser.bandwidth / 2
+            if fewer < m and spreads and is_tangent(coarser, fewer):
+                gap = _lasting(rungs, coarser, fewer, _FAINT)
+                if any(each.drop(fewer) >= _CLEAR for each in rungs if each.k <= gap.last.k):
+                    return gap
+                guess = min(max(fewer, round(coarser.participation)), m - 1)
+                return Gap(guess, rungs[0], gap.last, is_clear=False)
+    return _lasting(rungs, rung, m, _CLEAR)
+
+
+def _drops(rungs: Sequence[Rung], least: float) -> Iterator[tuple[Rung, int]]:
+    return ((rung, m) for rung in rungs for m in rung.drops(least))
+
+
+def _lasting(rungs: Sequence[Rung], first: Rung, m: int, least: float) -> Gap:
+    last = first
+    for rung in rungs:
+        if rung.k > first.k:
+            if rung.drop(m) < least:
+                break
+            last = rung
+    return Gap(m, first, last)
