@@ -3,7 +3,8 @@
 import importlib
 import pkgutil
 import re
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from embedgeom.jobs.job import Job
@@ -33,14 +34,22 @@ def jobs() -> dict[str, Job]:
         for module in pkgutil.iter_modules(importlib.import_module(family).__path__, f"{family}.")
     ]
     found: list[Job] = [module.JOB for module in modules if hasattr(module, "JOB")]
-    added = [entry.load() for entry in plugins() if entry.group == "embedgeom.jobs"]
-    found = [job for group in (found, added) for job in sorted(group, key=lambda job: job.name)]
+    found = [job for some in (found, _added()) for job in sorted(some, key=lambda job: job.name)]
     by_name = {job.name: job for job in found}
     if len(by_name) < len(found):
         twice = next(job.name for job in found if by_name[job.name] is not job)
         raise InputError(f"Two jobs are named {twice!r}. Uninstall the plug-in that adds one.")
     order = [name for name in _ORDER if name in by_name] + list(by_name)
     return {name: by_name[name] for name in order}
+
+
+def _added() -> Iterator[Job]:
+    for entry in (entry for entry in plugins() if entry.group == "embedgeom.jobs"):
+        try:
+            yield entry.load()
+        except Exception as error:
+            message = f"The plug-in's job {entry.value} is left out. It failed to load: {error!r}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def tables() -> dict[str, Table]:

@@ -89,7 +89,7 @@ def _file_lock(path: Path) -> Iterator[None]:
     finally:
         with suppress(OSError):
             holder.unlink(missing_ok=True)
-            path.unlink()
+            path.unlink()  # Safe, since `filelock` tries again if it has locked a deleted file.
         lock.release()
         with suppress(OSError):
             for folder in made:

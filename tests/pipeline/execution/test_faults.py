@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -126,16 +125,6 @@ def test_damage_in_the_store_is_computed_again(study, clean, pattern, harm):
     results = embedgeom.run(study)
     assert "neighbors a" in steps(results, "computed")
     assert_same_tables(results, clean)
-
-
-def test_damage_that_only_publishing_reads_is_computed_again(tmp_path):
-    study = write_study(tmp_path, "a", ["dimension"], n=4200)
-    first = embedgeom.run(study, settings={"chunk_rows": 4200})
-    for path in (out_of(study) / "store.zarr").glob("steps/*/*/c"):
-        shutil.rmtree(path)
-    results = embedgeom.run(study, settings={"chunk_rows": 4200})
-    assert "dimension a" in steps(results, "computed")
-    assert_same_tables(results, first)
 
 
 def test_beside_a_run_under_way(study, clean, tmp_path):

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from embedgeom import InputError
+from embedgeom import InputError, Study
 from embedgeom.study.loading import load_study, parse_changes, variants
 
 SPACE = '[[space]]\nname = "a"\nsource = "a.npy"\n'
@@ -83,3 +83,17 @@ def test_a_spaces_own_normalisation_beats_the_studys(load):
     other = SPACE.replace('"a"', '"b"')
     (variant,) = variants(load(f'normalize = "zscore"\n{SPACE}{other}normalize = "l2"\n'))
     assert [variant.spec(position).normalize for position in (0, 1)] == ["zscore", "l2"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"jobs": ["ckaa"]}, "Did you mean 'cka'"),
+        ({"curvature": {"kk": 3}}, "kk"),
+        ({"seed": "one"}, "seed"),
+        ({"space": [{"name": "a"}]}, "source"),
+    ],
+)
+def test_a_study_made_in_python_is_checked_at_once(fields, message):
+    with pytest.raises(InputError, match=message):
+        Study(**{"space": [{"name": "a", "source": "a.npy"}], **fields})

@@ -1,9 +1,12 @@
+import csv
+import json
 from io import StringIO
 
 import pyarrow as pa
+import pytest
 from markdown_it import MarkdownIt
 
-from embedgeom.tables.export import write_latex, write_markdown
+from embedgeom.tables.export import write_csv, write_json, write_latex, write_markdown
 
 TABLE = pa.table(
     {
@@ -41,3 +44,27 @@ def test_markdown_cells_render_as_the_text_that_they_hold():
     first, second = (name.strip() for name in TABLE["space_a"].to_pylist())
     expected = ["space_a", "p", "rho", first, "3.25e-07", "-0.8741", second, "-", "1"]
     assert cells == [[("text", each)] for each in expected]
+
+
+class Terminal(StringIO):
+    def isatty(self):
+        return True
+
+
+CONTROLS = "a\x1b]0;title\x07\x9b2J\r"
+
+
+@pytest.mark.parametrize("write", [write_csv, write_json, write_latex, write_markdown])
+def test_a_terminal_gets_no_control_characters(write):
+    write(pa.table({"item": [CONTROLS], CONTROLS: [1]}), terminal := Terminal())
+    assert "title" in terminal.getvalue()
+    assert terminal.getvalue().replace("\n", "").isprintable()
+
+
+def test_a_file_gets_each_id_as_it_is():
+    table = pa.table({"item": [CONTROLS + "\n"]})
+    write_csv(table, file := StringIO(newline=""))
+    file.seek(0)
+    assert list(csv.DictReader(file)) == table.to_pylist()
+    write_json(table, file := StringIO())
+    assert json.loads(file.getvalue()) == table.to_pylist()

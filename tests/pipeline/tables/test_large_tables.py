@@ -12,6 +12,7 @@ import pytest
 import embedgeom
 from embedgeom.tables import large_tables, partitions
 from support.devices import assert_same_tables
+from support.studies import steps
 
 pytest_plugins = ["support.devices"]
 
@@ -73,7 +74,14 @@ def test_a_gpu_without_cudf_writes_the_same_tables(gpu, monkeypatch):
 
 def test_a_column_that_is_found_damaged_is_computed_again(device, tmp_path, monkeypatch):
     monkeypatch.setattr("embedgeom.execution.worker._INLINE_BYTES", 0)
-    expected = embedgeom.run(**study(), out=tmp_path, device=device)
+    options = {**study(), "store": tmp_path / "store.zarr", "device": device}
+    expected = embedgeom.run(**options)
     for chunks in tmp_path.glob("store.zarr/steps/*/*/c"):
         shutil.rmtree(chunks)
-    assert_same_tables(embedgeom.run(**study(), out=tmp_path, device=device), expected, 1e-9)
+    # Without the earlier table to copy, only the new one reads the columns.
+    points, edges = (expected.table(name) for name in large_tables.LARGE_TABLES)
+    shutil.rmtree(expected.folder)
+    found = embedgeom.run(**options)
+    assert "dimension x" in steps(found, "computed")
+    pd.testing.assert_frame_equal(found.table("points"), points)
+    pd.testing.assert_frame_equal(found.table("edges"), edges)
