@@ -78,6 +78,17 @@ def pointer_to(
     return builder.bitcast(item, vector.as_pointer())
 
 
+@inlined
+def words_for(count: int) -> int:
+    return (count + 63) >> 6
+
+
+@inlined
+def bit(index: int) -> int:
+    """The bit that stands for `index` within its word, which is word `index >> 6`."""
+    return 1 << (index & 63)
+
+
 @instruction(types.int64(types.int64))
 def lowest_bit(builder: Any, word: Any) -> Any:
     """The position of the lowest set bit of a word that has one."""

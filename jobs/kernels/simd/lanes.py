@@ -13,7 +13,14 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from embedgeom.jobs.kernels.simd.instructions import WORD, broadcast, call, instruction, pointer_to
+from embedgeom.jobs.kernels.simd.instructions import (
+    WORD,
+    broadcast,
+    call,
+    inlined,
+    instruction,
+    pointer_to,
+)
 
 LANES = 8
 
@@ -95,6 +102,12 @@ read, read_strip = _reader(LANES), _reader(STRIP)
 write = cast(Callable[..., Any], intrinsic(_write))
 prefetch = cast(Callable[..., Any], intrinsic(_prefetch))
 strip_of = cast(Callable[..., Any], intrinsic(_strip_of))
+
+
+@inlined
+def padded(count: int) -> int:
+    """Up to a whole number of lanes."""
+    return (count + LANES - 1) & -LANES
 
 
 @instruction(lanes_type(types.float64))

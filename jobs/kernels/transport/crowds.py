@@ -13,8 +13,7 @@ from embedgeom.jobs.kernels.graphs.graph import Adjacency, arcs_of, degree
 from embedgeom.jobs.kernels.graphs.hubs import Hubs
 from embedgeom.jobs.kernels.graphs.paths import Search, clear, enqueue, touch
 from embedgeom.jobs.kernels.simd.instructions import aligned, inlined
-from embedgeom.jobs.kernels.simd.lanes import LANES, minimum, read, splat, write
-from embedgeom.jobs.kernels.transport.exact import padded
+from embedgeom.jobs.kernels.simd.lanes import LANES, minimum, padded, read, splat, write
 from embedgeom.jobs.kernels.transport.ground_costs import Targets, add_target, length_to
 from embedgeom.jobs.kernels.transport.neighborhoods import (
     Imbalance,

@@ -24,8 +24,7 @@ from embedgeom.jobs.kernels.graphs.paths import (
     touch,
 )
 from embedgeom.jobs.kernels.simd.instructions import aligned, inlined
-from embedgeom.jobs.kernels.simd.lanes import LANES, minimum, read, splat, write
-from embedgeom.jobs.kernels.transport.exact import padded
+from embedgeom.jobs.kernels.simd.lanes import LANES, minimum, padded, read, splat, write
 from embedgeom.jobs.kernels.transport.neighborhoods import node_at
 from embedgeom.jobs.kernels.types import Floats, Ints
 

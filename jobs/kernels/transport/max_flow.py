@@ -1,15 +1,18 @@
-"""Maximum flow from rows to columns, with each row's allowed columns as a bitset."""
+"""Maximum flow from rows to columns, with each row's allowed columns as a bitset.
+
+Rows supply and columns demand. Masses are integers, so it ends exactly, with no tolerance.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from embedgeom.jobs.kernels.simd.instructions import inlined, lowest_bit, without_lowest_bit
-from embedgeom.jobs.kernels.transport.shipments import Plan, augment, bit
+from embedgeom.jobs.kernels.simd.instructions import bit, inlined, lowest_bit, without_lowest_bit
+from embedgeom.jobs.kernels.transport.shipments import Shipments, augment
 from embedgeom.jobs.kernels.types import Ints
 
 
-class Network(NamedTuple):
+class FlowNetwork(NamedTuple):
     allowed: Ints
     """For each row, the set of columns it may ship to."""
     columns: Ints
@@ -23,16 +26,16 @@ class Network(NamedTuple):
     queue: Ints
 
 
-def empty_network(side: int, cells: int) -> Network:
+def empty_network(side: int, cells: int) -> FlowNetwork:
     columns, wanting, stuck_rows, stuck_columns, seen = np.empty((5, side // 64 + 1), np.int64)
     allowed = np.empty(cells // 64 + side + 1, np.int64)
     queue = np.empty(side, np.uint32)
-    return Network(allowed, columns, wanting, stuck_rows, stuck_columns, seen, queue)
+    return FlowNetwork(allowed, columns, wanting, stuck_rows, stuck_columns, seen, queue)
 
 
 @inlined
 def maximize_flow(
-    plan: Plan, network: Network, supply: Ints, demand: Ints, shape: tuple[int, int, int]
+    plan: Shipments, network: FlowNetwork, supply: Ints, demand: Ints, shape: tuple[int, int, int]
 ) -> int:
     """Extend `plan` to a maximum flow, and return the supply that is left.
 
@@ -56,8 +59,8 @@ def maximize_flow(
 
 @inlined
 def _ship_through(
-    plan: Plan,
-    network: Network,
+    plan: Shipments,
+    network: FlowNetwork,
     supply: Ints,
     demand: Ints,
     shape: tuple[int, int, int],
@@ -81,8 +84,8 @@ def _ship_through(
 
 @inlined
 def _search(
-    plan: Plan,
-    network: Network,
+    plan: Shipments,
+    network: FlowNetwork,
     supply: Ints,
     demand: Ints,
     shape: tuple[int, int, int],

@@ -11,13 +11,13 @@ from embedgeom.jobs.kernels.graphs.paths import empty_search
 from embedgeom.jobs.kernels.graphs.twins import fold_twins
 from embedgeom.jobs.kernels.simd.lanes import LANES
 from embedgeom.jobs.kernels.transport.crowds import count_targets, empty_remainders
-from embedgeom.jobs.kernels.transport.exact import empty_market
 from embedgeom.jobs.kernels.transport.ground_costs import empty_targets
 from embedgeom.jobs.kernels.transport.max_flow import empty_network
 from embedgeom.jobs.kernels.transport.neighborhoods import claims, empty_imbalance
 from embedgeom.jobs.kernels.transport.ricci_hops import empty_reach, transport_by_hops
 from embedgeom.jobs.kernels.transport.ricci_lengths import LengthsRoom, transport_by_lengths
-from embedgeom.jobs.kernels.transport.shipments import empty_plan
+from embedgeom.jobs.kernels.transport.shipments import empty_shipments
+from embedgeom.jobs.kernels.transport.simplex import empty_simplex
 from embedgeom.jobs.kernels.types import Floats, Ints, Mask
 
 # A guess at how many of a hub's neighbours one edge lists apart from their crowds.
@@ -163,7 +163,7 @@ def _by_hops(problems: Problems, owned: _Owned, alpha: float) -> Transports:
     room = (
         empty_imbalance(problems.hubs.weight, problems.n_neighbors, n_nodes, side),
         empty_reach(n_nodes, int(np.diff(arcs.start)[owned.owners].max()) + 1),
-        empty_plan(side, cells),
+        empty_shipments(side, cells),
         empty_network(side, cells),
     )
     hops, length = np.empty(len(owned.arcs)), arcs.length[owned.arcs]
@@ -181,8 +181,7 @@ def _by_lengths(problems: Problems, owned: _Owned, n_targets: Ints, alpha: float
         empty_imbalance(hubs.weight, problems.n_neighbors, len(hubs.joined), side),
         empty_search(len(hubs.number)),
         empty_targets(len(hubs.joined), n_distances),
-        empty_plan(side, cells),
-        empty_market(side, cells),
+        empty_simplex(side, cells),
         np.empty(side, np.uint32),
         empty_remainders(hubs),
     )

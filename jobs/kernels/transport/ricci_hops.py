@@ -10,15 +10,15 @@ import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel
 from embedgeom.jobs.kernels.graphs.graph import Adjacency, arcs_of, degree
-from embedgeom.jobs.kernels.simd.instructions import inlined
-from embedgeom.jobs.kernels.transport.max_flow import Network, maximize_flow
+from embedgeom.jobs.kernels.simd.instructions import bit, inlined, words_for
+from embedgeom.jobs.kernels.transport.max_flow import FlowNetwork, maximize_flow
 from embedgeom.jobs.kernels.transport.neighborhoods import (
     Imbalance,
     cancel_shared_mass,
     mark_places,
     node_at,
 )
-from embedgeom.jobs.kernels.transport.shipments import Plan, bit, words_for
+from embedgeom.jobs.kernels.transport.shipments import Shipments
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 
@@ -43,7 +43,7 @@ def transport_by_hops(
     bounds: Ints,
     others: Ints,
     alpha: float,
-    room: tuple[Imbalance, Reach, Plan, Network],
+    room: tuple[Imbalance, Reach, Shipments, FlowNetwork],
     cost: Floats,
 ) -> None:
     """Write each edge's cost. `owners[i]`'s edges lead to `others[bounds[i]:bounds[i + 1]]`."""
@@ -77,7 +77,7 @@ def _mark_one_hop(
 @inlined
 def _detours(
     arcs: Adjacency,
-    room: tuple[Imbalance, Reach, Plan, Network],
+    room: tuple[Imbalance, Reach, Shipments, FlowNetwork],
     owner: int,
     shape: tuple[int, int, int],
 ) -> int:

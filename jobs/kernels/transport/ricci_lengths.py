@@ -9,6 +9,7 @@ from embedgeom.jobs.kernels.graphs.graph import Adjacency, degree
 from embedgeom.jobs.kernels.graphs.hubs import Hubs
 from embedgeom.jobs.kernels.graphs.paths import Search
 from embedgeom.jobs.kernels.simd.instructions import inlined
+from embedgeom.jobs.kernels.simd.lanes import padded
 from embedgeom.jobs.kernels.transport.crowds import (
     Remainders,
     cancel_mass_around_hub,
@@ -16,7 +17,6 @@ from embedgeom.jobs.kernels.transport.crowds import (
     list_targets,
     shorten_through_hubs,
 )
-from embedgeom.jobs.kernels.transport.exact import Market, least_cost, padded
 from embedgeom.jobs.kernels.transport.ground_costs import (
     Targets,
     exact_distances,
@@ -27,7 +27,7 @@ from embedgeom.jobs.kernels.transport.neighborhoods import (
     cancel_shared_mass,
     mark_places,
 )
-from embedgeom.jobs.kernels.transport.shipments import Plan
+from embedgeom.jobs.kernels.transport.simplex import Simplex, least_cost
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 
@@ -35,8 +35,7 @@ class LengthsRoom(NamedTuple):
     imbalance: Imbalance
     search: Search
     targets: Targets
-    plan: Plan
-    market: Market
+    simplex: Simplex
     near_place: Ints
     remainders: Remainders
 
@@ -55,7 +54,7 @@ def transport_by_lengths(
     distance: Floats,
 ) -> None:
     """Write each edge's cost and distance. `owners[i]` has `owned[bounds[i]:bounds[i + 1]]`."""
-    imbalance, search, targets, _, _, _, left = room
+    imbalance, search, targets, _, _, left = room
     for index, owner in enumerate(owners):
         own = owned[bounds[index] : bounds[index + 1]]
         n_targets = list_targets(arcs, hubs, search, targets, owner, own, exact)
@@ -85,7 +84,7 @@ def transport_by_lengths(
 @inlined
 def _transport(room: LengthsRoom, n_places: int, n_far: int) -> float:
     """Copy out the costs between the nodes with a surplus, the longer side as rows, and solve."""
-    imbalance, _, targets, plan, market, near_place, _ = room
+    imbalance, _, targets, simplex, near_place, _ = room
     _, near_mass, far_node, far_mass, _, _ = imbalance
     n_near = 0
     for place in range(n_places):
@@ -99,5 +98,5 @@ def _transport(room: LengthsRoom, n_places: int, n_far: int) -> float:
         row = targets.slot[far_node[far]] * padded(n_places)
         for near in range(n_near):
             cell = np.uint64(near * near_step + far * far_step)
-            market.cost[cell] = targets.distance[np.uint64(row + near_place[near])]
-    return least_cost(plan, market, supply, demand, max(n_near, n_far), min(n_near, n_far))
+            simplex.cost[cell] = targets.distance[np.uint64(row + near_place[near])]
+    return least_cost(simplex, supply, demand, max(n_near, n_far), min(n_near, n_far))

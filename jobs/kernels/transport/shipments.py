@@ -1,18 +1,14 @@
-"""A partial transport plan, and the augmenting step that both transport solvers take.
-
-Rows supply and columns demand. Masses are integers, so a solver ends exactly, with no tolerance.
-Sets of rows or columns are bitsets of 64-bit words.
-"""
+"""A partial transport plan, and the step that augments it. Sets of rows are bitsets."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from embedgeom.jobs.kernels.simd.instructions import inlined
+from embedgeom.jobs.kernels.simd.instructions import bit, inlined
 from embedgeom.jobs.kernels.types import Ints
 
 
-class Plan(NamedTuple):
+class Shipments(NamedTuple):
     shipped: Ints
     """At `column * n_rows + row`. Only the cells named in `carriers` mean anything."""
     carriers: Ints
@@ -24,9 +20,9 @@ class Plan(NamedTuple):
     seen_rows: Ints
 
 
-def empty_plan(side: int, cells: int) -> Plan:
+def empty_shipments(side: int, cells: int) -> Shipments:
     """Room for any problem with at most `side` rows or columns and `cells` cells."""
-    return Plan(
+    return Shipments(
         shipped=np.empty(cells, np.int64),
         carriers=np.empty(cells // 64 + side + 1, np.int64),
         via_row=np.empty(side, np.uint32),
@@ -36,19 +32,8 @@ def empty_plan(side: int, cells: int) -> Plan:
 
 
 @inlined
-def words_for(count: int) -> int:
-    return (count + 63) >> 6
-
-
-@inlined
-def bit(index: int) -> int:
-    """The bit that stands for `index` within its word, which is word `index >> 6`."""
-    return 1 << (index & 63)
-
-
-@inlined
 def augment(
-    plan: Plan, supply: Ints, demand: Ints, n_rows: int, row_words: int, source: int, sink: int
+    plan: Shipments, supply: Ints, demand: Ints, n_rows: int, row_words: int, source: int, sink: int
 ) -> bool:
     """Ship all that the search's path from row `source` to column `sink` can take.
 
