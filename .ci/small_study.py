@@ -51,7 +51,7 @@ def check(folder):
     x = x.astype(ml_dtypes.bfloat16).astype(np.float32)
     names = write_inputs(folder, x)
     spaces = (f'[[space]]\nname = "{n}"\nsource = "{n}"\nitems = "items.csv"\n' for n in names)
-    (folder / "study.toml").write_text("".join(spaces))
+    (folder / "study.toml").write_text('pairs = { against = "x.npy" }\n' + "".join(spaces))
 
     assert "Usage:" in command("run", "--help")
     command("run", folder / "study.toml", "--workers", 1, "--device", "cpu")

@@ -72,6 +72,11 @@ def _shares(table: pd.DataFrame, pattern: str, kinds: str) -> NDArray[np.float64
     return shares
 
 
+def null_where(is_null: pa.Array, cells: pa.Array) -> pa.Array:
+    # `if_else` with a null in one branch corrupts a slice of text in older PyArrow.
+    return cells.filter(pc.if_else(is_null, None, True), null_selection_behavior="emit_null")
+
+
 def to_text(column: pd.Series) -> pa.Array:
     """Strings, null where empty. A whole number reads `7`, even if it was stored as a float."""
     try:
@@ -81,7 +86,7 @@ def to_text(column: pd.Series) -> pa.Array:
         cells = pc.cast(cells, pa.string())
     except (pa.ArrowException, OverflowError):
         cells = pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True)
-    cells = pc.if_else(pc.equal(cells, ""), None, cells)
+    cells = null_where(pc.equal(cells, ""), cells)
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
@@ -174,4 +179,4 @@ def _cast(cells: pa.Array) -> Any:
 
 
 def _without_missing(cells: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
+    return null_where(pc.is_in(cells, pa.array(_MISSING)), cells)

@@ -19,7 +19,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embedgeom.ingest.cells import TEXT, is_number, place
+from embedgeom.ingest.cells import TEXT, is_number, null_where, place
 from embedgeom.ingest.contents import Network, NoRows, Request, Table
 from embedgeom.ingest.formats import text_layout
 from embedgeom.ingest.formats.networks import read_edgelist
@@ -215,7 +215,7 @@ def _lines(url: str) -> Iterator[str]:
 def _trimmed(column: pd.Series) -> pd.Series:
     """Text without the spaces around it, and null where nothing is left."""
     cells = pc.utf8_trim_whitespace(pa.array(column))
-    cells = pc.if_else(pc.equal(cells, ""), None, cells)
+    cells = null_where(pc.equal(cells, ""), cells)
     return pd.Series(pd.arrays.ArrowStringArray(cells), column.index)
 
 

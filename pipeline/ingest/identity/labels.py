@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedgeom.ingest.cells import null_where
 from embedgeom.ingest.identity.spelling import canonical
 from embedgeom.schemas.errors import InputError
 
@@ -24,7 +25,7 @@ def classes_only(labels: pa.Array, unlabelled: Sequence[str] | None, origin: str
         is_none = pc.is_in(canonical(values), canonical(pa.array(unlabelled, pa.string())))
     if not pc.any(is_none).as_py():
         return labels
-    return pc.if_else(pc.is_in(labels, values.filter(is_none)), None, labels)
+    return null_where(pc.is_in(labels, values.filter(is_none)), labels)
 
 
 def _minus_one(values: pa.Array) -> pa.Array:
