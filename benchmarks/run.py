@@ -1,8 +1,8 @@
-"""`make bench`: both papers' jobs beside their peers. The other scripts here run by themselves."""
+"""`make bench`: the papers' jobs beside their peers, and hard shapes. Other scripts run alone."""
 
 import subprocess
 import sys
 from pathlib import Path
 
-for script, *arguments in (["paper1.py"], ["ricci.py", "orcut", "grc", "expm"]):
+for script, *arguments in (["paper1.py"], ["ricci.py", "orcut", "grc", "expm"], ["growth.py"]):
     subprocess.run([sys.executable, Path(__file__).with_name(script), *arguments], check=True)

@@ -59,3 +59,33 @@ def hubs(n, width, seed=0):
 
 
 SHAPES = {shape.__name__: shape for shape in (clustered, manifold, noise, tight, duplicates, hubs)}
+
+
+def blanks(n, width, seed=0, groups=1):
+    """Half of the rows are identical, as blank images are, or copies of a few rows."""
+    rows = clustered(n, width, seed)
+    copies = np.random.default_rng(0).permutation(n)[: n // 2]
+    rows[copies] = rows[copies[np.arange(len(copies)) % groups]]
+    return rows
+
+
+def blanks_in_5_groups(n, width, seed=0):
+    return blanks(n, width, seed, groups=5)
+
+
+def near_blanks(n, width, seed=0):
+    """The copies differ by rounding, as when they were embedded in different batches."""
+    return blanks(n, width, seed) + np.float32(1e-6) * noise(n, width, seed)
+
+
+def central_blanks(n, width, seed=0):
+    """The copies lie in the middle of the cone, so many other rows list them too."""
+    rows = clustered(n, width, seed)
+    rows[np.random.default_rng(0).permutation(n)[: n // 2]] = _unit(rows.mean(0, keepdims=True))
+    return rows
+
+
+def one_hub(n, width, seed=0):
+    """A single row in the middle of the cone is nearly every other row's neighbour."""
+    middle = noise(1, width, seed + 1)
+    return _unit(np.vstack([middle, middle + noise(n - 1, width, seed)]))
