@@ -2,10 +2,10 @@
 
 from importlib.metadata import entry_points
 
-from embedgeom.encoders import huggingface
-from embedgeom.encoders.baselines import LogMel, Pixels
 from embedgeom.encoders.encoder import Encoder
-from embedgeom.encoders.onnx import ArcFace, Onnx
+from embedgeom.encoders.models import huggingface
+from embedgeom.encoders.models.baselines import LogMel, Pixels
+from embedgeom.encoders.models.onnx import ArcFace, Onnx
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError, suggestion
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from embedgeom.encoders.devices import one_thread
 from embedgeom.encoders.heads import HEADS, WIDTH
+from embedgeom.encoders.models.devices import one_thread
 from embedgeom.schemas.errors import InputError
 
 EVALUATION_BATCH = 4096

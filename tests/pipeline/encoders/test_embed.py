@@ -15,8 +15,8 @@ from distributed import Client
 from PIL import Image
 
 import embedgeom
-from embedgeom.encoders.baselines import Pixels
 from embedgeom.encoders.embed import embed, expand
+from embedgeom.encoders.models.baselines import Pixels
 from embedgeom.ingest.source import Items
 from embedgeom.ingest.stored import write_space
 from embedgeom.schemas.encoding import Encoding
@@ -90,7 +90,8 @@ def test_a_changed_option_embeds_again_and_leaves_no_old_parts(photos, to):
 KILLED_AT_THE_SIXTH_BATCH = """
 import itertools, os, sys
 from concurrent.futures import ThreadPoolExecutor
-from embedgeom.encoders import baselines, embed
+from embedgeom.encoders import embed
+from embedgeom.encoders.models import baselines
 from embedgeom.schemas.encoding import Encoding
 
 embed.BATCHES_A_TASK = 1

@@ -10,8 +10,8 @@ import pytest
 import soundfile
 from PIL import Image
 
-from embedgeom.encoders.checkpoint import Checkpoint
 from embedgeom.encoders.embed import embed
+from embedgeom.encoders.models.checkpoint import Checkpoint
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError
 from support.encoders import Space, embedded, needs

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import NDArray
 
-from embedgeom.encoders.checkpoint import Checkpoint
 from embedgeom.encoders.encoder import Encoder
 from embedgeom.encoders.extras import require
+from embedgeom.encoders.models.checkpoint import Checkpoint
 from embedgeom.schemas.encoding import Encoding, Media
 from embedgeom.schemas.errors import InputError
 
 if TYPE_CHECKING:
-    from embedgeom.encoders.sentence_model import SentenceModel
+    from embedgeom.encoders.models.sentence_model import SentenceModel
 
 _TEXT_OPTIONS = ("prompt", "prompt_name", "max_tokens")
 
@@ -67,14 +67,14 @@ class HuggingFace(Encoder):
         return self.checkpoint.identity() | library
 
     def load(self, device: str) -> dict[str, Any]:
-        from embedgeom.encoders.transformer import Transformer, load_network
+        from embedgeom.encoders.models.transformer import Transformer, load_network
 
         self.model: Transformer | SentenceModel
         arguments = self.checkpoint, self.encoding, self.media
         if not self.is_sentence_model:
             self.model = Transformer(*arguments, *load_network(*arguments, device))
         else:
-            from embedgeom.encoders import sentence_model
+            from embedgeom.encoders.models import sentence_model
 
             self.model = whole = sentence_model.SentenceModel(*arguments, device)
             if not self.encoding.wants_own_vector:

@@ -11,10 +11,10 @@ import transformers
 from numpy.typing import NDArray
 from transformers.utils import logging
 
-from embedgeom.encoders.checkpoint import Checkpoint
-from embedgeom.encoders.devices import torch_device
 from embedgeom.encoders.encoder import listed
-from embedgeom.encoders.model_inputs import ForwardPass, ModelInputs, blank, load_inputs
+from embedgeom.encoders.models.checkpoint import Checkpoint
+from embedgeom.encoders.models.devices import torch_device
+from embedgeom.encoders.models.model_inputs import ForwardPass, ModelInputs, blank, load_inputs
 from embedgeom.schemas.encoding import Encoding, Media, Pooling
 from embedgeom.schemas.errors import InputError
 

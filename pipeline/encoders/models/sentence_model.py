@@ -9,10 +9,15 @@ import torch
 from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
 
-from embedgeom.encoders.checkpoint import Checkpoint
-from embedgeom.encoders.devices import torch_device
-from embedgeom.encoders.model_inputs import TextInputs, blank, token_limit
-from embedgeom.encoders.transformer import BAD_CHECKPOINT, WRONG_MEDIA, explained, load_weights
+from embedgeom.encoders.models.checkpoint import Checkpoint
+from embedgeom.encoders.models.devices import torch_device
+from embedgeom.encoders.models.model_inputs import TextInputs, blank, token_limit
+from embedgeom.encoders.models.transformer import (
+    BAD_CHECKPOINT,
+    WRONG_MEDIA,
+    explained,
+    load_weights,
+)
 from embedgeom.schemas.encoding import Encoding, Media
 from embedgeom.schemas.errors import InputError, suggestion
 

@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoFeatureExtractor, AutoImageProcessor, AutoTokenizer
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
-from embedgeom.encoders.checkpoint import Checkpoint
+from embedgeom.encoders.models.checkpoint import Checkpoint
 from embedgeom.encoders.samples import Recording, UnusableSampleError
 from embedgeom.schemas.encoding import Encoding, Media
 from embedgeom.schemas.errors import InputError

@@ -1,0 +1,1 @@
+"""The built-in encoders, and what loads and runs their models."""
