@@ -193,8 +193,12 @@ def options() -> Iterator[str]:
     every = registry.jobs().values()
     jobs = [job for job in every if (job.space or job.pair) and job.name not in STUDIES_ONLY]
     yield OPTIONS
-    for model in (Call, SpaceSpec, Study, *(job.settings for job in jobs)):
+    for model in (Call, Encoding, Preprocess, SpaceSpec, Study, *(job.settings for job in jobs)):
         yield f"from {model.__module__} import {model.__name__}"
+    yield "class EmbedOptions(TypedDict, total=False):"
+    yield from keywords(
+        Encoding, [key for key in Encoding.model_fields if key not in ("encoder", "layer")]
+    )
     yield "class SourceOptions(TypedDict, total=False):"
     yield from keywords(Call, ["device", "memory"])
     yield from keywords(Study, STUDY_KEYWORDS)

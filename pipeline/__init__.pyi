@@ -1,3 +1,4 @@
+from .api.embedding import embed as embed
 from .api.graph_measures import agreement as agreement
 from .api.graph_measures import features as features
 from .api.graph_measures import heat as heat

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from embedgeom.schemas.space import Model
 
-Media = Literal["image", "audio", "text"]
+Media = Literal["image", "audio", "text", "array"]
 Pooling = Literal["model", "mean", "max", "cls", "last"]
 
 
@@ -45,7 +45,7 @@ class Encoding(Model):
     """Other weights for a named encoder: a Hugging Face model, a folder or an ONNX file."""
     revision: str | tuple[str, ...] | None = None
     """The model's branch, tag or commit. A list makes one space each, tagged `revision`."""
-    layer: int | tuple[int, ...] | None = None
+    layer: int | str | tuple[int | str, ...] | None = None
     """A hidden state: 0 is the input, -1 the last. A list makes one space each, tagged `layer`."""
     pooling: Pooling | None = None
     """How tokens become one vector. `model` is the model's own pooled output."""

@@ -1,12 +1,13 @@
 """The shape of a study file."""
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from embedgeom.schemas.encoding import Encoding
-from embedgeom.schemas.space import Model, Normalize, SpaceSpec
+from embedgeom.schemas.space import Model, Normalize, SpaceSpec, Tag
 
 Location = Annotated[
     str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
@@ -17,6 +18,13 @@ SPACE_DEFAULTS = ("normalize", "on_invalid", "duplicate_tolerance")
 
 class StudySpace(Encoding, SpaceSpec):
     """One `[[space]]`."""
+
+
+class SpaceFamily(dict[Any, Any]):
+    """Spaces that differ in their layer or revision. As a source, it stands for all of them."""
+
+    suffixes: Sequence[tuple[str, Mapping[str, Tag]]]
+    """For each space, what is added to the source's name, and to its tags."""
 
 
 class PairRule(Model):

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from embedgeom.execution import cluster
@@ -14,8 +15,8 @@ from embedgeom.planning.planner import make_plan
 from embedgeom.planning.prepare import Input
 from embedgeom.planning.step_graph import Node
 from embedgeom.schemas.study import Study, StudySpace
+from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.storage.store import MemoryStore, Store, ZarrStore
-from embedgeom.storage.urls import locate, redacted
 from embedgeom.study.loading import locations
 
 # One core's float64 matrix products, and what a step costs however small it is.
@@ -24,6 +25,12 @@ _STEP_SECONDS = 0.01
 
 # The interpreter and its libraries.
 _BASE_MEMORY = 4e8
+
+_NO_STORE = "memory://embedgeom/store.zarr"
+
+# One core's float32 forward passes, and the memory of torch and its batches.
+_MODEL_FLOPS_A_SECOND = 6e10
+_MODEL_MEMORY = 1.2e9
 
 
 @dataclass(frozen=True)
@@ -42,15 +49,15 @@ def forecast(study: Study, hardware: Hardware) -> Forecast:
     url = locations(study)[1]
     store: Store = ZarrStore(url) if url and ZarrStore(url).check() else MemoryStore()
     resources = hardware.local_resources()
-    unread = [redacted(spec.source) for spec in study.space if spec.encoder]
-    study, _ = with_embeddings(study, url or "", _already_embedded)
+    embedding = _Embedding(study.seed)
+    study, _ = with_embeddings(study, url or _NO_STORE, embedding.add)
     with cluster.threads(resources) as workers:
         inputs = read_inputs(study, store, workers, guess=True)
     plan = make_plan(study, inputs)
     missing = {node.step.key: node for node in plan.graph.missing(plan.graph.stored(store))}
     plan.graph.check_memory(missing, resources.memory)
 
-    steps = []
+    steps = embedding.steps
     for (job, subject), keys in plan.steps.items():
         nodes = [missing[key] for key in keys if key in missing]
         steps.append(
@@ -68,16 +75,50 @@ def forecast(study: Study, hardware: Hardware) -> Forecast:
     steps += [{"job": each.name, **action} for each in plan.jobs if each.study is not None]
     cores = resources.cores * (hardware.workers or 1)
     nodes = list(missing.values())
-    unread += [each.source.origin for each in inputs if not each.is_read]
-    memory = _memory(nodes, inputs, resources)
-    return Forecast(steps, unread, _seconds(nodes) / cores, cores, memory, plan.decisions)
+    unread = [*embedding.unread, *(each.source.origin for each in inputs if not each.is_read)]
+    seconds = (embedding.seconds + _seconds(nodes)) / cores
+    memory = max(_memory(nodes, inputs, resources), embedding.memory)
+    return Forecast(steps, unread, seconds, cores, memory, plan.decisions)
 
 
-def _already_embedded(spec: StudySpace, to: str) -> tuple[Sequence[str | None], Sequence[Note]]:
-    from embedgeom.encoders.embed import space_urls
+@dataclass
+class _Embedding:
+    """What the encoders of a study have to do."""
 
-    urls = space_urls(spec, to)
-    return [url if locate(url)[0].exists(f"{url}/zarr.json") else None for url in urls], []
+    seed: int
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    unread: dict[str, None] = field(default_factory=dict)
+    seconds: float = 0
+    memory: float = 0
+
+    def add(self, spec: StudySpace, to: str) -> tuple[Sequence[Any], Sequence[Note]]:
+        from embedgeom.encoders.embed import assign, expand
+        from embedgeom.encoders.estimate import estimate
+
+        work = assign(spec.source, spec, to, self.seed, None if spec.items else spec.label)
+        names = (spec.name + suffix for suffix, _ in expand(spec))
+        sources: list[Any] = []
+        for each in estimate(work):
+            flops = 2 * each.size.parameters * each.size.positions
+            seconds = each.n_items * (each.decoding_seconds + flops / _MODEL_FLOPS_A_SECOND)
+            self.steps.append(
+                {
+                    "job": "embed",
+                    "dataset": spec.dataset,
+                    "spaces": ", ".join(islice(names, len(each.sources))),
+                    "variant": DEFAULT_VARIANT,
+                    "action": "compute" if each.why else "reuse",
+                    "why": each.why and f"{each.why}: {each.n_items:,} items",
+                    "seconds": round(seconds, 1) if each.why else None,
+                }
+            )
+            self.seconds += seconds
+            if each.n_items and each.size.parameters:
+                self.memory = max(self.memory, _MODEL_MEMORY + 4 * each.size.parameters)
+            if each.n_items < len(work.items):
+                self.unread[work.corpus.origin] = None
+            sources += each.sources
+        return sources, []
 
 
 def _why(node: Node, store: Store, missing: dict[str, Node]) -> str:

@@ -27,7 +27,7 @@ from embedgeom.schemas.records import Array
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.schemas.study import Study
 from embedgeom.storage.store import MemoryStore
-from embedgeom.study.loading import load_study, variants
+from embedgeom.study.loading import check_single, load_study, variants
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -109,6 +109,7 @@ def session(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) ->
     unnamed = settings.pop("unnamed_values", None)
     device, memory = (settings.pop(key, getattr(Call(), key)) for key in ("device", "memory"))
     hardware = cluster.Hardware(device, memory=memory, in_process=True)
+    check_single(*sources.values())
     study = _study(job, sources, settings)
     variant = variants(study)[0]
     opened = [open_source(spec, unnamed) for spec in study.space]

@@ -19,8 +19,46 @@ from embedgeom.jobs.pairs.matching import MatchingSettings
 from embedgeom.jobs.pairs.mutual_knn import MutualKnnSettings
 from embedgeom.jobs.pairs.rsa import RsaSettings
 from embedgeom.jobs.search import NeighborsSettings
+from embedgeom.schemas.encoding import Encoding, Preprocess
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.schemas.study import Study
+
+
+class EmbedOptions(TypedDict, total=False):
+    checkpoint: Annotated[str | None, Encoding]
+    """Other weights for a named encoder: a Hugging Face model, a folder or an ONNX file."""
+    revision: Annotated[str | tuple[str, ...] | None, Encoding]
+    """The model's branch, tag or commit. A list makes one space each, tagged `revision`."""
+    pooling: Annotated[Literal["model", "mean", "max", "cls", "last"] | None, Encoding]
+    """How tokens become one vector. `model` is the model's own pooled output."""
+    prompt: Annotated[str | None, Encoding]
+    """Text to put before each text, such as `"query: "`. `""` turns off a model's default one."""
+    prompt_name: Annotated[str | None, Encoding]
+    """One of the prompts that a sentence-transformers model was saved with."""
+    max_tokens: Annotated[int | None, Encoding]
+    """Cut texts at this many tokens. The default is the model's own length."""
+    media: Annotated[Literal["image", "audio", "text", "array"] | None, Encoding]
+    """Which files to embed, when a folder holds several kinds that the encoder could take."""
+    label_map: Annotated[str | None, Encoding]
+    """A CSV file of two columns, old label and new. It is applied before the limits below."""
+    min_per_label: Annotated[int | None, Encoding]
+    """Leave out labels with fewer items than this."""
+    max_per_label: Annotated[int | None, Encoding]
+    """Sample at most this many items a label: the same ones for every encoder."""
+    max_seconds: Annotated[float | None, Encoding]
+    """Embed only the start of longer recordings."""
+    max_skipped: Annotated[float, Encoding]
+    """Refuse the source if more than this share of its items cannot be embedded."""
+    output: Annotated[str | None, Encoding]
+    """The tensor of an ONNX model to read. The default is its only output."""
+    preprocess: Annotated[Preprocess | None, Encoding]
+    """Image preprocessing for `onnx:` and `pixels`."""
+    trust_remote_code: Annotated[bool, Encoding]
+    """Allow a Hugging Face model to run its own Python code."""
+    batch_size: Annotated[int, Encoding]
+    """Items in one forward pass. It changes speed and memory, never which vectors are reused."""
+    encoder_options: Annotated[dict[str, Any], Encoding]
+    """Settings of an encoder from another package."""
 
 
 class SourceOptions(TypedDict, total=False):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from embedgeom.ingest import open_source
 from embedgeom.ingest.source import Rows, Source, row_blocks
 from embedgeom.schemas.errors import InputError
-from embedgeom.study.loading import load_study
+from embedgeom.study.loading import check_single, load_study
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -103,6 +103,7 @@ def read_space(source: Any, **settings: Any) -> OpenedSpace:
     >>> space.vectors[-1].tolist(), space.items["item"].tolist()
     ([2.0, 0.5], ['cat', 'dog'])
     """
+    check_single(source)
     (spec,) = load_study({"source": source}, None, settings).space
     opened = open_source(spec)
     if opened.kind == "graph":

@@ -49,7 +49,7 @@ def assemble(
     if rows_of.keys() - {content_hash for rows in needed.values() for content_hash in rows.hashes}:
         raise InputError(f"Another run is changing {redacted(url)}. Run again when it ends.")
 
-    items = _describe(corpus, [item for item, _ in hashed])
+    items = describe_items(corpus, [item for item, _ in hashed])
     columns = stored_items.to_table(items).to_pydict()
     contents = digest(
         [provenance, columns, sorted(needed), [content_hash for _, content_hash in hashed]]
@@ -69,7 +69,7 @@ def assemble(
     cache.keep_only(needed)
 
 
-def _describe(corpus: Corpus, items: Sequence[Item]) -> Items:
+def describe_items(corpus: Corpus, items: Sequence[Item]) -> Items:
     labels = [item.label for item in items]
     rows, about = [item.row for item in items], corpus.about
     texts = {
@@ -77,8 +77,9 @@ def _describe(corpus: Corpus, items: Sequence[Item]) -> Items:
         for name, cells in {**about.keys, **about.texts}.items()
         if name != about.id_column
     }
+    has_ids = corpus.has_ids or len(items) < len(corpus.items)  # Places no longer say who is who.
     return Items(
-        ids=pa.array([item.id for item in items], pa.string()),
+        ids=pa.array([item.id for item in items], pa.string()) if has_ids else None,
         labels=pa.array(labels, pa.string()) if any(labels) else None,
         features={name: values[rows] for name, values in about.features.items()},
         texts={name: cells.take(rows) for name, cells in texts.items()},

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from dask.system import CPU_COUNT
 
 from embedgeom.encoders import worker
 from embedgeom.encoders.assembly import assemble, current_provenance
-from embedgeom.encoders.corpus import Content, Item, read_corpus
+from embedgeom.encoders.corpus import Content, Corpus, Item, Objects, read_corpus
 from embedgeom.encoders.encoder import Encoder, listed
 from embedgeom.encoders.libraries import drop_outdated
 from embedgeom.encoders.registry import SELECTION_OPTIONS, find_encoder, package_of
@@ -74,32 +74,58 @@ def expand(encoding: Encoding) -> list[tuple[str, dict[str, Tag]]]:
     return spaces
 
 
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """What is to be embedded, by what and to where. No item has been opened, or model loaded."""
+
+    corpus: Corpus
+    items: Sequence[Item]
+    encoders: Sequence[tuple[Encoder, Sequence[VectorCache]]]
+    """One a revision, with a cache for each layer."""
+
+
+def assign(
+    source: str | Objects,
+    encoding: Encoding,
+    to: str,
+    seed: int,
+    label: str | None,
+    kind: type[Encoder] | None = None,
+) -> Assignment:
+    # A study's space is an Encoding too, and may hold things that should not go to workers.
+    encoding = Encoding(**{name: getattr(encoding, name) for name in Encoding.model_fields})
+    kind = find_encoder(encoding, kind)
+    corpus = read_corpus(source, (encoding.media,) if encoding.media else kind.takes, label)
+    items = select(corpus, encoding, seed)
+    urls = (_with_suffix(to, suffix) for suffix, _ in expand(encoding))
+    encoders = []
+    for revision in listed(encoding.revision):
+        encoder = kind(encoding.model_copy(update={"revision": revision}), corpus.media)
+        encoders.append((encoder, [VectorCache(next(urls), each) for each in _recipes(encoder)]))
+    return Assignment(corpus, items, encoders)
+
+
 def embed(
-    source: str,
+    source: str | Objects,
     encoding: Encoding,
     to: str,
     *,
+    kind: type[Encoder] | None = None,
     executor: Executor | None = None,
     device: str = "auto",
     seed: int = 0,
     label: str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Embedded:
-    """Bring the space at `to` up to date with the folder or manifest at `source`.
+    """Bring the space at `to` up to date with the folder, manifest or objects of `source`.
 
-    Each task uses one core, so `executor` should run one a core, as the default does.
-    `progress` gets the numbers of items done and to do, afresh for each revision.
+    `kind` takes the place of the encoder that `encoding` names. Each task uses one core, so
+    `executor` should run one a core, as the default does. `progress` gets the numbers of items
+    done and to do, afresh for each revision.
     """
-    # A study's space is an Encoding too, and may hold things that should not go to workers.
-    encoding = Encoding(**{name: getattr(encoding, name) for name in Encoding.model_fields})
-    kind = find_encoder(encoding)
-    corpus = read_corpus(source, (encoding.media,) if encoding.media else kind.takes, label)
-    items = select(corpus, encoding, seed)
-    encoders = [
-        kind(encoding.model_copy(update={"revision": revision}), corpus.media)
-        for revision in listed(encoding.revision)
-    ]
-    urls = space_urls(encoding, to)
+    work = assign(source, encoding, to, seed, label, kind)
+    corpus, items = work.corpus, work.items
+    urls = [cache.space for _, caches in work.encoders for cache in caches]
     for url in urls:
         current_provenance(url, "embed")  # Refuse before the work, rather than after it.
 
@@ -111,11 +137,10 @@ def embed(
         # Largest first, so that a batch needs little padding.
         by_size = sorted(readable.items(), key=lambda pair: -pair[1].size)
         contents = {found.hash: item.content for item, found in by_size}
-        layers = listed(encoding.layer)
-        for encoder, own_urls in zip(encoders, _chunks(urls, len(layers)), strict=True):
-            recipes = _recipes(encoder)
-            caches = list(map(VectorCache, own_urls, recipes))
-            setup = worker.Setup(digest([recipes, device]), encoder, device, caches)
+        for encoder, caches in work.encoders:
+            setup = worker.Setup(
+                digest([caches[0].recipe, encoding.layer, device]), encoder, device, caches
+            )
             adopt_old_parts(pool, setup, contents)
             drop_outdated(pool, setup, list(contents.items()))
             pending = _pending(contents, caches)
@@ -154,10 +179,6 @@ def _check_skipped(
             f"({causes}). Mend or remove them, or set max_skipped = "
             f"{math.ceil(100 * share) / 100} to go on without them."
         )
-
-
-def space_urls(encoding: Encoding, to: str) -> list[str]:
-    return [_with_suffix(to, suffix) for suffix, _ in expand(encoding)]
 
 
 def _with_suffix(url: str, suffix: str) -> str:
@@ -227,8 +248,5 @@ def _compute(
 
 def _tasks(values: Sequence[T], most: int) -> list[Sequence[T]]:
     """At most `most` values a task, and fewer where that would leave cores idle."""
-    return list(_chunks(values, min(most, math.ceil(len(values) / (4 * CPU_COUNT)) or 1)))
-
-
-def _chunks(values: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (values[start : start + size] for start in range(0, len(values), size))
+    size = min(most, math.ceil(len(values) / (4 * CPU_COUNT)) or 1)
+    return [values[start : start + size] for start in range(0, len(values), size)]

@@ -3,12 +3,23 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
 from embedgeom.schemas.encoding import Encoding, Media
+
+
+@dataclass(frozen=True)
+class ModelSize:
+    """A rough size, for `plan`. The defaults are those of ViT-Base."""
+
+    width: int = 768
+    parameters: float = 85e6
+    positions: float = 200
+    """How many times an item meets each parameter: its tokens, patches or frames."""
 
 
 class Encoder(ABC):
@@ -37,6 +48,10 @@ class Encoder(ABC):
     def weights(self) -> dict[str, Any]:
         """What identifies the weights, found without loading them. A change embeds again."""
         return {}
+
+    def size(self, samples: Sequence[Any]) -> ModelSize:
+        """For samples like these, found without loading the model."""
+        return ModelSize()
 
     def load(self, device: str) -> dict[str, Any]:
         """Load the model on `auto`, `cpu` or `gpu`. Returns facts to store with the space."""

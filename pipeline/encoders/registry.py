@@ -36,11 +36,11 @@ COMMON_OPTIONS = {
 }
 
 
-def find_encoder(encoding: Encoding) -> type[Encoder]:
+def find_encoder(encoding: Encoding, known: type[Encoder] | None = None) -> type[Encoder]:
     """The class that `encoding` names, having checked that it reads every option given."""
     if not encoding.encoder:
         raise InputError(f"Name an encoder. {suggestion('', BUILT_IN)}")
-    encoder = _by_name(encoding.encoder)
+    encoder = known or _by_name(encoding.encoder)
     given = encoding.model_dump(include=set(Encoding.model_fields), exclude_defaults=True)
     if unread := sorted(given.keys() - COMMON_OPTIONS - set(encoder.options)):
         raise InputError(f"The encoder {encoding.encoder!r} has no `{unread[0]}`. Remove it.")
@@ -55,7 +55,8 @@ def find_encoder(encoding: Encoding) -> type[Encoder]:
 def package_of(name: str) -> dict[str, str]:
     """For a plug-in, what provides it: an upgrade may change its vectors without saying so."""
     head, colon, _ = name.partition(":")
-    package = None if head + colon in BUILT_IN else entry_points(group=ENTRY_POINT_GROUP)[head].dist
+    plugins = () if head + colon in BUILT_IN else entry_points(group=ENTRY_POINT_GROUP, name=head)
+    package = next((plugin.dist for plugin in plugins), None)
     return {"package": package.name, "package_version": package.version} if package else {}
 
 

@@ -1,5 +1,6 @@
 """Decoding a file's bytes into an image, a recording or a text."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from io import BytesIO
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from embedgeom.encoders.images import as_displayed
+from embedgeom.ingest.arrays import to_numpy
 from embedgeom.schemas.encoding import Encoding, Media
 
 SUFFIXES: dict[Media, tuple[str, ...]] = {
@@ -22,7 +24,10 @@ SUFFIXES: dict[Media, tuple[str, ...]] = {
     ),
     "audio": (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph", ".m4a", ".aac"),
     "text": (".txt",),
+    "array": (".npy",),
 }
+
+_reading_an_image = threading.Lock()
 
 
 class UnusableSampleError(Exception):
@@ -48,18 +53,19 @@ def media_of(path: str) -> Media | None:
 
 
 def decode(content: bytes, media: Media, encoding: Encoding) -> Any:
-    """An upright RGB `PIL.Image.Image`, a `Recording` or a `str`."""
+    """An upright RGB `PIL.Image.Image`, a `Recording`, a `str` or a NumPy array."""
     decoders: dict[Media, Callable[[], Any]] = {
-        "image": lambda: _image(content),
+        "image": lambda: _shown(lambda: Image.open(BytesIO(content))),
         "audio": lambda: _recording(content, encoding.max_seconds),
         "text": lambda: _text(content),
+        "array": lambda: _array(content),
     }
     return decoders[media]()
 
 
-def _image(content: bytes) -> Image.Image:
+def _shown(opened: Callable[[], Image.Image]) -> Image.Image:
     try:
-        return as_displayed(Image.open(BytesIO(content)))
+        return as_displayed(opened())
     except UnidentifiedImageError:
         raise UnusableSampleError("not an image in a known format") from None
     except MemoryError:
@@ -99,3 +105,25 @@ def _text(content: bytes) -> str:
     if not text:
         raise UnusableSampleError("the text is empty")
     return text
+
+
+def _array(content: bytes) -> NDArray[Any]:
+    try:
+        return np.asarray(np.lib.format.read_array(BytesIO(content)))
+    except (ValueError, EOFError):
+        raise UnusableSampleError("not an array of numbers in NumPy's format") from None
+
+
+def as_file(sample: Any) -> bytes:
+    """What a file of this text, PIL image or array would hold."""
+    if isinstance(sample, str):
+        return sample.encode(errors="surrogatepass")
+    file = BytesIO()
+    if isinstance(sample, Image.Image):
+        with (
+            _reading_an_image
+        ):  # A list may hold one image twice, and Pillow reads it on first use.
+            _shown(lambda: sample).save(file, "PPM")
+    else:
+        np.save(file, to_numpy(sample), allow_pickle=False)
+    return file.getvalue()

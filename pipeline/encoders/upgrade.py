@@ -25,16 +25,19 @@ from embedgeom.storage.urls import locate
 def adopt_old_parts(pool: Executor, setup: worker.Setup, contents: Mapping[str, Content]) -> None:
     """Move into the cache those old vectors of these hashes that are still right."""
     for cache in setup.caches:
-        # A recipe then held the whole path of local weights.
-        prefix = digest({**cache.recipe, "encoder": setup.encoder.encoding.encoder})
         tasks = []
-        for name in cache.entries(OLD_PART):
-            if name.startswith(prefix):
-                hashes = map(str, _read(cache, name).get("hashes", ()))
-                wanted = {each: contents[each] for each in hashes if each in contents}
-                tasks += [pool.submit(_adopt, setup, cache, name, wanted)] if wanted else []
+        for name in old_parts(cache, setup.encoder):
+            hashes = map(str, _read(cache, name).get("hashes", ()))
+            wanted = {each: contents[each] for each in hashes if each in contents}
+            tasks += [pool.submit(_adopt, setup, cache, name, wanted)] if wanted else []
         for task in tasks:
             task.result()
+
+
+def old_parts(cache: VectorCache, encoder: Encoder) -> list[str]:
+    # A recipe then held the whole path of local weights.
+    prefix = digest({**cache.recipe, "encoder": encoder.encoding.encoder})
+    return [name for name in cache.entries(OLD_PART) if name.startswith(prefix)]
 
 
 def _read(cache: VectorCache, name: str) -> dict[str, NDArray[Any]]:

@@ -153,10 +153,10 @@ def embedded_url(spec: StudySpace, store: str) -> str:
     return url(kind + colon + from_store(model), from_store(spec.source))
 
 
-Embed = Callable[[StudySpace, str], tuple[Sequence[str | None], Sequence[Note]]]
+Embed = Callable[[StudySpace, str], tuple[Sequence[Any], Sequence[Note]]]
 """Given a space with an encoder and a place in the store: its spaces' URLs, and any notes.
 
-`plan` gives None for a space that has not been embedded yet, which is then left out.
+`plan` gives a stand-in for a space that is not up to date.
 """
 
 
@@ -178,8 +178,6 @@ def with_embeddings(
         urls, skipped = embed(spec, embedded_url(spec, store))
         plain = spec.model_fields_set & SpaceSpec.model_fields.keys() - Encoding.model_fields.keys()
         for url, (suffix, tags) in zip(urls, expand(spec), strict=True):
-            if url is None:
-                continue
             fields = {name: getattr(spec, name) for name in plain}
             fields |= {"name": spec.name + suffix, "source": url, "tags": {**spec.tags, **tags}}
             fields["label"] = spec.label if spec.items else None

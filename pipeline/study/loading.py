@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from embedgeom.jobs import registry
 from embedgeom.jobs.config import Config
 from embedgeom.schemas.errors import InputError, suggestion
-from embedgeom.schemas.study import SPACE_DEFAULTS, Study, StudySpace
+from embedgeom.schemas.study import SPACE_DEFAULTS, SpaceFamily, Study, StudySpace
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.storage.files import reading
 from embedgeom.storage.urls import is_within, locate, redacted, resolved
@@ -56,6 +56,8 @@ def load_study(
     origin, folder = "The study", os.getcwd()
     if isinstance(source, Study):
         fields = _fields(source)
+    elif isinstance(source, SpaceFamily):
+        fields = {"space": [{"source": source}]}
     elif isinstance(source, Mapping):
         fields = {"space": [{"name": name, "source": value} for name, value in source.items()]}
     elif isinstance(source, str | os.PathLike):
@@ -76,6 +78,15 @@ def load_study(
         shared = resolve_space(shared, os.getcwd())
         fields["space"] = [{**space, **shared} for space in fields["space"]]
     return checked_study(fields, origin)
+
+
+def check_single(*sources: Any) -> None:
+    """For a call that takes one space from each source."""
+    for family in (source for source in sources if isinstance(source, SpaceFamily)):
+        raise InputError(
+            f"That source holds a space for each of {list(family)}. Choose one, as in "
+            f"spaces[{next(iter(family))!r}], or give them all to embedgeom.run."
+        )
 
 
 def checked_study(fields: Mapping[str, Any], origin: str) -> Study:

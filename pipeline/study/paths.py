@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from embedgeom.jobs import registry
+from embedgeom.schemas.study import SpaceFamily
 from embedgeom.storage.urls import absolute
 
 
@@ -31,9 +32,23 @@ def resolve_paths(fields: Mapping[str, Any], folder: str) -> dict[str, Any]:
     resolved = {key: resolve_setting(key, value, folder) for key, value in fields.items()}
     if isinstance(spaces := fields.get("space"), list):
         resolved["space"] = [
-            resolve_space(space, folder) if isinstance(space, dict) else space for space in spaces
+            resolve_space(space, folder) if isinstance(space, dict) else space
+            for entry in spaces
+            for space in _members(entry)
         ]
     return resolved
+
+
+def _members(space: Any) -> list[Any]:
+    """A space, or each of those in its source."""
+    if not isinstance(space, dict) or not isinstance(family := space.get("source"), SpaceFamily):
+        return [space]
+    return [
+        space
+        | {"name": f"{space.get('name', '')}{suffix}".removeprefix("-"), "source": source}
+        | {"tags": {**space.get("tags", {}), **tags}}
+        for source, (suffix, tags) in zip(family.values(), family.suffixes, strict=True)
+    ]
 
 
 def resolve_space(fields: dict[str, Any], folder: str) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from embedgeom.ingest.contents import Request
 from embedgeom.ingest.stored import read_space
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.study.loading import load_study
+from support.encoders import needs
 from support.shell import succeeds
 from support.source import ROOT
 
@@ -136,7 +137,10 @@ def test_the_inputs_page():
 
 
 def test_the_encoder_of_the_encoders_page():
-    encoder = python(*code("docs/encoders.md", "python"))["MeanColour"](Encoding(), "image")
+    needs("torch")
+    call, plugin = code("docs/encoders.md", "python")
+    assert python(call)["last"].shape == (200, 16)
+    encoder = python(plugin)["MeanColour"](Encoding(), "image")
     (vectors,) = encoder.encode([Image.new("RGB", (2, 2), (1, 2, 3))])
     assert vectors.tolist() == [[1, 2, 3]]
 

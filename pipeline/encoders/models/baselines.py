@@ -8,10 +8,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
 
-from embedgeom.encoders.encoder import Encoder
+from embedgeom.encoders.encoder import Encoder, ModelSize
 from embedgeom.encoders.images import to_tensor, with_defaults
 from embedgeom.encoders.samples import Recording
-from embedgeom.schemas.encoding import Preprocess
+from embedgeom.schemas.encoding import Encoding, Media, Preprocess
 
 
 class Pixels(Encoder):
@@ -20,8 +20,14 @@ class Pixels(Encoder):
     takes = ("image",)
     options = ("preprocess",)
 
+    def __init__(self, encoding: Encoding, media: Media) -> None:
+        super().__init__(encoding, media)
+        self.how = with_defaults(encoding.preprocess, Preprocess(size=32))
+
+    def size(self, samples: Sequence[Any]) -> ModelSize:
+        return ModelSize(len(self.prepare(Image.new("RGB", (1, 1)))), parameters=0)
+
     def load(self, device: str) -> dict[str, Any]:
-        self.how = with_defaults(self.encoding.preprocess, Preprocess(size=32))
         return {"preprocessing": self.how.model_dump()}
 
     def prepare(self, sample: Image.Image) -> NDArray[np.float32]:
@@ -37,6 +43,9 @@ class LogMel(Encoder):
     takes = ("audio",)
     RATE, WINDOW, HOP, BANDS = 16_000, 400, 160, 40
     FLOOR = 1e-6
+
+    def size(self, samples: Sequence[Any]) -> ModelSize:
+        return ModelSize(2 * self.BANDS, parameters=0)
 
     def load(self, device: str) -> dict[str, Any]:
         self.filters = _mel_filters(np.fft.rfftfreq(self.WINDOW, 1 / self.RATE), self.BANDS)

@@ -28,3 +28,8 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def placed(tensor: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    """An input for a model whose weights are there, and of that type."""
+    return tensor.to(device, dtype if tensor.is_floating_point() else None)

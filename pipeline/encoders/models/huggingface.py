@@ -1,20 +1,23 @@
 """The encoders that run Hugging Face models. Only `load` imports torch."""
 
+import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import NDArray
 
-from embedgeom.encoders.encoder import Encoder
+from embedgeom.encoders.encoder import Encoder, ModelSize, listed
 from embedgeom.encoders.extras import require
 from embedgeom.encoders.models.checkpoint import Checkpoint
+from embedgeom.encoders.models.sizes import size_of
 from embedgeom.schemas.encoding import Encoding, Media
 from embedgeom.schemas.errors import InputError
 
 if TYPE_CHECKING:
+    from embedgeom.encoders.models.model_inputs import ModelInputs
     from embedgeom.encoders.models.sentence_model import SentenceModel
 
-_TEXT_OPTIONS = ("prompt", "prompt_name", "max_tokens")
+TEXT_OPTIONS = ("prompt", "prompt_name", "max_tokens")
 
 
 class HuggingFace(Encoder):
@@ -23,7 +26,7 @@ class HuggingFace(Encoder):
     takes: ClassVar[tuple[Media, ...]] = ("image", "audio", "text")
     options: ClassVar[tuple[str, ...]] = (
         *("revision", "layer", "pooling", "trust_remote_code"),
-        *_TEXT_OPTIONS,
+        *TEXT_OPTIONS,
     )
     libraries = ("torch", "transformers", "tokenizers", "sentence-transformers", "timm")
 
@@ -35,48 +38,73 @@ class HuggingFace(Encoder):
                 'pooling = "model" is the output of the whole model, so it has no `layer`. '
                 "Remove one of them, or pool by mean, max, cls or last."
             )
-        for option in _TEXT_OPTIONS if media != "text" else ():
+        for option in TEXT_OPTIONS if media != "text" else ():
             if getattr(encoding, option) is not None:
                 raise InputError(f"`{option}` is for text, and these are {media} files. Remove it.")
-        name = self.checkpoint_name()
-        self.checkpoint = Checkpoint.find(name, encoding.revision, encoding.trust_remote_code)
-        self.is_sentence_model = self._is_sentence_model()
+        if names := [layer for layer in listed(encoding.layer) if isinstance(layer, str)]:
+            raise InputError(f"This model's layers are numbered. Give a number for {names[0]!r}.")
+        self.checkpoint, self.is_sentence_model = self.find()
         if self.is_sentence_model:
-            require("transformers", name, "sentence_transformers")
+            require("transformers", self.checkpoint.name, "sentence_transformers")
         elif encoding.prompt_name is not None:
-            raise InputError(f"{name} has no named prompts. Give the text itself, as `prompt`.")
+            raise InputError(
+                f"{self.checkpoint.name} has no named prompts. Give the text itself, as `prompt`."
+            )
 
     def checkpoint_name(self) -> str:
         return str(self.encoding.encoder).removeprefix("hf:")
 
-    def _is_sentence_model(self) -> bool:
-        if self.checkpoint.read("modules.json") is None:
-            return False
-        config = self.checkpoint.read("config_sentence_transformers.json") or {}
+    def find(self) -> tuple[Checkpoint, bool]:
+        """The model's files, and whether sentence-transformers is to run it."""
+        revision, is_trusted = self.encoding.revision, self.encoding.trust_remote_code
+        checkpoint = Checkpoint.find(self.checkpoint_name(), revision, is_trusted)
+        if checkpoint.read("modules.json") is None:
+            return checkpoint, False
+        config = checkpoint.read("config_sentence_transformers.json") or {}
         kind = config.get("model_type", "SentenceTransformer")
         is_supported = kind == "SentenceTransformer" and self.media != "audio"
         if self.encoding.wants_own_vector and not is_supported:
             raise InputError(
-                f"{self.checkpoint.name} is a {kind}, whose own vectors of {self.media} cannot be "
+                f"{checkpoint.name} is a {kind}, whose own vectors of {self.media} cannot be "
                 'made here. Make them with its library, or pool its tokens: pooling = "mean".'
             )
-        return is_supported and (self.encoding.wants_own_vector or self.media == "text")
+        return checkpoint, is_supported and (self.encoding.wants_own_vector or self.media == "text")
 
     def weights(self) -> dict[str, Any]:
         library = {"library": "sentence-transformers"} if self.is_sentence_model else {}
         return self.checkpoint.identity() | library
 
-    def load(self, device: str) -> dict[str, Any]:
-        from embedgeom.encoders.models.transformer import Transformer, load_network
+    def size(self, samples: Sequence[Any]) -> ModelSize:
+        return size_of(self.checkpoint, self.encoding, self.media, samples)
 
+    def network(self, device: str) -> tuple[Any, "ModelInputs", bool]:
+        """The model, what makes its inputs, and whether its pooler is trained."""
+        from embedgeom.encoders.models.transformer import load_network
+
+        return load_network(self.checkpoint, self.encoding, self.media, device)
+
+    def sentence_model(self, device: str) -> Any:
+        from embedgeom.encoders.models.sentence_model import load_sentence_model
+
+        return load_sentence_model(self.checkpoint, device)
+
+    def load(self, device: str) -> dict[str, Any]:
+        import torch
+
+        from embedgeom.encoders.models.transformer import Transformer
+
+        # Its tasks set torch to one thread, which must not outlast them.
+        weakref.finalize(self, torch.set_num_threads, torch.get_num_threads())
         self.model: Transformer | SentenceModel
-        arguments = self.checkpoint, self.encoding, self.media
+        arguments = self.checkpoint.name, self.encoding, self.media
         if not self.is_sentence_model:
-            self.model = Transformer(*arguments, *load_network(*arguments, device))
+            self.model = Transformer(*arguments, *self.network(device))
         else:
             from embedgeom.encoders.models import sentence_model
 
-            self.model = whole = sentence_model.SentenceModel(*arguments, device)
+            self.model = whole = sentence_model.SentenceModel(
+                *arguments, self.sentence_model(device)
+            )
             if not self.encoding.wants_own_vector:
                 self.model = Transformer(*arguments, *whole.first_module())
         self.on_gpu = self.model.device.type != "cpu"

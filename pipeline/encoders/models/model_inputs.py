@@ -1,5 +1,6 @@
 """Samples as a Hugging Face model's inputs, batched so that no item affects another."""
 
+import copy
 import json
 import math
 import threading
@@ -188,9 +189,16 @@ class TextInputs(ModelInputs):
 
 
 def load_inputs(
-    model: Any, checkpoint: Checkpoint, encoding: Encoding, media: Media
+    model: Any, checkpoint: Checkpoint, encoding: Encoding, media: Media, given: Any = None
 ) -> ModelInputs:
+    """With the checkpoint's processor, unless one is `given`."""
+
     def load(kind: Any, **options: Any) -> Any:
+        if given is not None:  # It may be the processor of several media.
+            part = {"image": "image_processor", "audio": "feature_extractor"}.get(
+                media, "tokenizer"
+            )
+            return copy.deepcopy(getattr(given, part, given))
         return kind.from_pretrained(checkpoint.name, **checkpoint.loading, **options)
 
     if media == "image":

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from embedgeom.encoders.encoder import Encoder, hash_files
+from embedgeom.encoders.encoder import Encoder, ModelSize, hash_files
 from embedgeom.encoders.extras import require
 from embedgeom.encoders.images import to_tensor, with_defaults
 from embedgeom.schemas.encoding import Encoding, Media, Preprocess
@@ -38,12 +38,17 @@ class Onnx(Encoder):
     def file_name(self) -> str:
         return str(self.encoding.encoder).removeprefix("onnx:")
 
-    def weights(self) -> dict[str, Any]:
+    def _files(self) -> list[Path]:
         folder = self.file.parent
         beside = (path for path in folder.iterdir() if path.name.startswith(self.file.name))
         named = (folder / name for name in _external_data(self.file))
-        files = sorted(filter(os.path.isfile, {*beside, *named}))
-        return {"checkpoint": self.file.name, "revision": hash_files(files)}
+        return sorted(filter(os.path.isfile, {*beside, *named}))
+
+    def weights(self) -> dict[str, Any]:
+        return {"checkpoint": self.file.name, "revision": hash_files(self._files())}
+
+    def size(self, samples: Sequence[Any]) -> ModelSize:
+        return ModelSize(512, parameters=sum(map(os.path.getsize, self._files())) / 4)
 
     def load(self, device: str) -> dict[str, Any]:
         self.session = _open_session(self.file, device)

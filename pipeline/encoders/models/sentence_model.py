@@ -22,26 +22,26 @@ from embedgeom.schemas.encoding import Encoding, Media
 from embedgeom.schemas.errors import InputError, suggestion
 
 
+def load_sentence_model(checkpoint: Checkpoint, device: str) -> Any:
+    options: Any = {"device": str(torch_device(device)), "model_kwargs": {"dtype": torch.float32}}
+    with explained(f"{checkpoint.name} cannot be loaded", BAD_CHECKPOINT):
+        model = SentenceTransformer(checkpoint.name, **options, **checkpoint.loading)
+    # The library lets missing weights pass, and draws them.
+    if (network := getattr(model[0], "auto_model", None)) is not None:
+        load_weights(
+            type(network), checkpoint, subfolder=checkpoint.read("modules.json")[0]["path"]
+        )
+    return model
+
+
 class SentenceModel:
-    def __init__(
-        self, checkpoint: Checkpoint, encoding: Encoding, media: Media, device: str
-    ) -> None:
-        self.checkpoint, self.device = checkpoint, torch_device(device)
-        with explained(f"{checkpoint.name} cannot be loaded", BAD_CHECKPOINT):
-            self.model: Any = SentenceTransformer(
-                checkpoint.name,
-                device=str(self.device),
-                model_kwargs={"dtype": torch.float32},
-                **checkpoint.loading,
-            )
-        self.network = getattr(self.model[0], "auto_model", None)
-        if self.network is not None:  # The library lets missing weights pass, and draws them.
-            folder = checkpoint.read("modules.json")[0]["path"]
-            load_weights(type(self.network), checkpoint, subfolder=folder)
+    def __init__(self, name: str, encoding: Encoding, media: Media, model: Any) -> None:
+        self.name, self.model, self.device = name, model, model.device
+        self.network = getattr(model[0], "auto_model", None)
         self.prompt = self._prompt(encoding)
         if encoding.max_tokens is not None:
             if self.network is None:
-                raise InputError(f"{checkpoint.name} has no length to set. Remove `max_tokens`.")
+                raise InputError(f"{name} has no length to set. Remove `max_tokens`.")
             self.model.max_seq_length = token_limit(self.network, encoding.max_tokens)
 
         lock, preprocess = threading.Lock(), self.model.preprocess
@@ -50,15 +50,15 @@ class SentenceModel:
             with lock:  # A tokenizer changes its own settings as it runs.
                 return preprocess(*arguments, **options)
 
-        self.model.preprocess = in_turn  # type: ignore[method-assign]
-        with explained(f"{checkpoint.name} cannot embed {media}", WRONG_MEDIA):
+        self.model.preprocess = in_turn
+        with explained(f"{name} cannot embed {media}", WRONG_MEDIA):
             self.encode([blank(media)])
 
     def _prompt(self, encoding: Encoding) -> str | None:
         name, prompts = encoding.prompt_name, self.model.prompts
         if name is not None and name not in prompts:
             hint = suggestion(name, prompts)
-            raise InputError(f"{self.checkpoint.name} has no prompt named {name!r}. {hint}")
+            raise InputError(f"{self.name} has no prompt named {name!r}. {hint}")
         own: str | None = prompts.get(name or self.model.default_prompt_name)
         return own if encoding.prompt is None else encoding.prompt
 
@@ -81,6 +81,6 @@ class SentenceModel:
     def first_module(self) -> tuple[Any, TextInputs]:
         """The transformer inside, with the inputs that the whole model gives it."""
         if self.network is None:
-            raise InputError(f"{self.checkpoint.name} has no layers. Remove `layer` and `pooling`.")
+            raise InputError(f"{self.name} has no layers. Remove `layer` and `pooling`.")
         length = self.model.max_seq_length
         return self.network, TextInputs(self.network, self.model.tokenizer, self.prompt, length)

@@ -1,7 +1,7 @@
 """A loaded Hugging Face model: its forward pass, layers and pooling."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, get_args
 
@@ -13,17 +13,11 @@ from transformers.utils import logging
 
 from embedgeom.encoders.encoder import listed
 from embedgeom.encoders.models.checkpoint import Checkpoint
-from embedgeom.encoders.models.devices import torch_device
+from embedgeom.encoders.models.devices import placed, torch_device
 from embedgeom.encoders.models.model_inputs import ForwardPass, ModelInputs, blank, load_inputs
-from embedgeom.schemas.encoding import Encoding, Media, Pooling
+from embedgeom.encoders.models.pooling import pooled_tokens
+from embedgeom.schemas.encoding import Encoding, Media
 from embedgeom.schemas.errors import InputError
-
-POOL: dict[Pooling, Callable[[torch.Tensor], torch.Tensor]] = {
-    "mean": lambda tokens: tokens.mean(dim=0),
-    "max": lambda tokens: tokens.amax(dim=0),
-    "cls": lambda tokens: tokens[0],
-    "last": lambda tokens: tokens[-1],
-}
 
 # Checkpoints often lack these, and hidden states do not depend on them.
 OPTIONAL_WEIGHTS = ("pooler", "masked_spec_embed", "mask_token", "decoder.", "num_batches_tracked")
@@ -53,7 +47,7 @@ def load_network(
     saved_as = (checkpoint.read("config.json") or {}).get("architectures") or [""]
     with explained(f"{checkpoint.name} cannot be loaded", BAD_CHECKPOINT):
         kind = getattr(transformers, saved_as[0], None)
-        has_head = encoding.wants_own_vector and _gives_embedding(kind, media)
+        has_head = encoding.wants_own_vector and gives_embedding(kind, media)
     model, is_pooler_trained = load_weights(
         kind if has_head else transformers.AutoModel, checkpoint, dtype=torch.float32
     )
@@ -62,7 +56,7 @@ def load_network(
         return model, load_inputs(model, checkpoint, encoding, media), is_pooler_trained
 
 
-def _gives_embedding(kind: Any, media: Media) -> bool:
+def gives_embedding(kind: Any, media: Media) -> bool:
     """Whether a class of transformers declares an embedding among its outputs."""
     if not hasattr(kind, "forward") or kind.can_generate():
         return False
@@ -87,14 +81,14 @@ def _embedding_among(outputs: Collection[str], media: Media) -> str | None:
 class Transformer:
     def __init__(
         self,
-        checkpoint: Checkpoint,
+        name: str,
         encoding: Encoding,
         media: Media,
         model: Any,
         inputs: ModelInputs,
         is_pooler_trained: bool = False,
     ) -> None:
-        self.checkpoint, self.device, self.inputs = checkpoint.name, model.device, inputs
+        self.name, self.device, self.dtype, self.inputs = name, model.device, model.dtype, inputs
         self.layers = listed(encoding.layer)
 
         # A model of two media, such as CLIP, projects each into their shared space.
@@ -102,7 +96,7 @@ class Transformer:
         self.forward = tower or (model.get_encoder() if model.config.is_encoder_decoder else model)
 
         # Only an output shows which layers and pooling a model offers.
-        with explained(f"{self.checkpoint} cannot embed {media}", WRONG_MEDIA):
+        with explained(f"{self.name} cannot embed {media}", WRONG_MEDIA):
             trial = self._run(next(inputs.passes([inputs.prepare(blank(media))])))
             self.head = _embedding_among(trial.keys(), media) if encoding.wants_own_vector else None
         self._check_layers(trial)
@@ -111,13 +105,9 @@ class Transformer:
         is_own = self.head is not None or (has_pooler and prefers_pooler)
         self.pooling = encoding.pooling or ("model" if is_own else "mean")
         if self.pooling == "model" and not (self.head or has_pooler):
-            raise InputError(
-                f'{self.checkpoint} has no trained pooled output. Use pooling = "mean".'
-            )
+            raise InputError(f'{self.name} has no trained pooled output. Use pooling = "mean".')
         if self.head and trial[self.head].ndim != 2:
-            raise InputError(
-                f'{self.checkpoint} gives several vectors an item. Use pooling = "mean".'
-            )
+            raise InputError(f'{self.name} gives several vectors an item. Use pooling = "mean".')
 
     def describe(self) -> dict[str, Any]:
         head = {"output": self.head} if self.head else {}
@@ -130,9 +120,7 @@ class Transformer:
         count = len(output.get("hidden_states") or ())
         for layer in self.layers:
             if layer is not None and not -count <= layer < count:
-                raise InputError(
-                    f"{self.checkpoint} has no layer {layer}. Choose from 0 to {count - 1}."
-                )
+                raise InputError(f"{self.name} has no layer {layer}. Choose from 0 to {count - 1}.")
 
     def encode(self, batch: Sequence[Any]) -> list[NDArray[np.float32]]:
         rows: list[int] = []
@@ -142,23 +130,21 @@ class Transformer:
             pooled.append([self._pool(output, layer, inputs) for layer in self.layers])
             rows += inputs.rows
         order = np.argsort(rows)
-        return [torch.cat(layer).cpu().numpy()[order] for layer in zip(*pooled, strict=True)]
+        return [
+            torch.cat(layer).float().cpu().numpy()[order] for layer in zip(*pooled, strict=True)
+        ]
 
     @torch.inference_mode()
     def _run(self, inputs: ForwardPass) -> Any:
         torch.set_num_threads(1)  # The executor runs one task a core, and this is set per thread.
-        tensors = {name: tensor.to(self.device) for name, tensor in inputs.tensors.items()}
+        tensors = {name: placed(x, self.device, self.dtype) for name, x in inputs.tensors.items()}
         return self.forward(**tensors, output_hidden_states=self.layers != (None,))
 
     def _pool(self, output: Any, layer: int | None, inputs: ForwardPass) -> torch.Tensor:
         if self.pooling == "model":
             return torch.flatten(output[self.head or "pooler_output"], 1)
         states = output.last_hidden_state if layer is None else output.hidden_states[layer]
-        if states.ndim == 4:  # A convolutional map: each position is a token.
-            states = states.flatten(2).mT
-        pool = POOL[self.pooling]
-        items = zip(states, inputs.lengths, strict=True)
-        return torch.stack([pool(tokens[:length]) for tokens, length in items])
+        return pooled_tokens(states, self.pooling, inputs.lengths)
 
 
 @contextmanager

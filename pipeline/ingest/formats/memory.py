@@ -7,30 +7,35 @@ import numpy as np
 
 from embedgeom.ingest import names
 from embedgeom.ingest.arrays import Sparse, as_array, to_numpy
-from embedgeom.ingest.contents import Bundle, Contents, NoRows, Request, Table
+from embedgeom.ingest.contents import Array, Bundle, Contents, NoRows, Request, Table
 from embedgeom.ingest.formats.networks import from_networkx
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage.files import reading
 
 
 def from_memory(source: Any, request: Request) -> Contents:
-    if _is(source, "networkx", "Graph"):
+    # What `embed` gave, or what stands for its result in a plan.
+    if isinstance(contents := getattr(source, "_contents", source), Array):
+        return contents
+    if is_instance(source, "networkx", "Graph"):
         return from_networkx(source, request)
-    if _is(source, "scipy.sparse", "sparray") or _is(source, "scipy.sparse", "spmatrix"):
+    if is_instance(source, "scipy.sparse", "sparray") or is_instance(
+        source, "scipy.sparse", "spmatrix"
+    ):
         return as_array(Sparse.of(source), request.origin)
-    if _is(source, "zarr", "Array"):
+    if is_instance(source, "zarr", "Array"):
         from embedgeom.ingest.formats.zarr import decoded
 
         return as_array(decoded(source, request.origin), request.origin)
-    if _is(source, "xarray", "DataArray") and source.ndim:
+    if is_instance(source, "xarray", "DataArray") and source.ndim:
         rows = source.dims[0]
         beside = {str(n): c.to_numpy() for n, c in source.coords.items() if c.dims == (rows,)}
         return Bundle({"": source.to_numpy(), **beside}, dict.fromkeys(["", *beside], str(rows)))
-    if _is(source, "pandas", "Series"):
+    if is_instance(source, "pandas", "Series"):
         source = source.to_frame("d0")
-    elif _is(source, "pyarrow", "Table") or _is(source, "polars", "DataFrame"):
+    elif is_instance(source, "pyarrow", "Table") or is_instance(source, "polars", "DataFrame"):
         source = source.to_pandas()
-    if _is(source, "pandas", "DataFrame"):
+    if is_instance(source, "pandas", "DataFrame"):
         return from_frame(source, request.origin)
     with reading(request.origin):
         try:
@@ -68,6 +73,6 @@ def from_frame(frame: Any, origin: str) -> Table:
     return Table(frame.reset_index(names=index), index=tuple(index))
 
 
-def _is(source: Any, module: str, name: str) -> bool:
+def is_instance(source: Any, module: str, name: str) -> bool:
     """`isinstance` without the import: an instance exists only if its module is loaded."""
     return isinstance(source, getattr(sys.modules.get(module), name, ()))

@@ -10,7 +10,9 @@ import pytest
 import soundfile
 from PIL import Image
 
-from embedgeom.encoders.embed import embed
+import embedgeom
+from embedgeom.encoders.embed import assign, embed
+from embedgeom.encoders.estimate import estimate
 from embedgeom.encoders.models.checkpoint import Checkpoint
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError
@@ -386,3 +388,45 @@ def test_a_file_that_a_mirror_lacks_is_absent_but_a_failed_request_is_an_error(m
     assert answer(404) is None
     with pytest.raises(InputError, match="lab/net"):
         answer(503)
+
+
+def test_a_model_in_memory_equals_its_checkpoint_and_is_left_as_it_was(save, noises, tmp_path):
+    checkpoint = save(hf.WavLMForCTC(hf.WavLMConfig(**SPEECH)), hf.Wav2Vec2FeatureExtractor())
+    model = hf.WavLMForCTC.from_pretrained(checkpoint).train()
+    structure, threads = repr(model), torch.get_num_threads()
+    ours, named = (
+        embedgeom.embed(noises, each, layer=[1, 2]) for each in (model, f"hf:{checkpoint}")
+    )
+    for layer in (1, 2):
+        np.testing.assert_allclose(ours[layer].vectors[:], named[layer].vectors[:], atol=2e-5)
+    assert (repr(model), model.training, torch.get_num_threads()) == (structure, True, threads)
+
+
+def test_a_model_in_memory_takes_a_processor_and_keeps_its_head_and_precision(photos):
+    model = hf.CLIPVisionModelWithProjection(hf.CLIPVisionConfig(**VISION, projection_dim=6))
+    expected = torch.cat([model(**each).image_embeds for each in images_alone(photos)]).detach()
+    for dtype, tolerance in [(torch.float32, 2e-5), (torch.bfloat16, 0.1)]:
+        space = embedgeom.embed(photos, model.to(dtype), processor=image_processor())
+        np.testing.assert_allclose(space.vectors[:], expected, atol=tolerance)
+    with pytest.raises(InputError, match="as `processor`"):
+        embedgeom.embed(photos, model)
+
+
+def test_a_sentence_model_in_memory(sentence_model):
+    model = sentence_model[0]
+    space = embedgeom.embed(TEXTS, model, prompt_name="query", max_tokens=3)
+    assert model.max_seq_length == 4
+    tokens = [model.encode(text, output_value="token_embeddings").mean(0) for text in TEXTS]
+    np.testing.assert_allclose(embedgeom.embed(TEXTS, model, layer=2).vectors[:], tokens, atol=2e-5)
+    model.max_seq_length = 3
+    np.testing.assert_allclose(
+        space.vectors[:], model.encode(TEXTS, prompt_name="query"), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("layer", "width"), [(None, 5), ([1, 2], 16)])
+def test_plan_finds_a_models_width_without_loading_it(sentence_model, texts, to, layer, width):
+    (sentence_model[1] / "model.safetensors").unlink()
+    encoding = Encoding(encoder=f"hf:{sentence_model[1]}", layer=layer)
+    (found,) = estimate(assign(str(texts), encoding, to, 0, None))
+    assert [each.rows.shape for each in found.sources] == [(3, width)] * len(layer or [0])
