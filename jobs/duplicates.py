@@ -159,14 +159,14 @@ def _connect(
     return Groups(threshold, n_groups, context.write(firsts))
 
 
-@step("duplicates", version=1, capacity="k")
+@step("duplicates", version=1, capacity="k", dense=True)
 def _keep_distinct(
     layout: Layout, space: Prepared, near: Neighbors, grouped: Groups, k: int
 ) -> Rounds[Distinct]:
     return (yield from _distinct_rounds(layout, space, near, grouped, k, search.search_rounds))
 
 
-@step("duplicates", version=1, capacity="k")
+@step("duplicates", version=1, capacity="k", dense=True)
 def _keep_distinct_roughly(
     layout: Layout,
     space: Prepared,

@@ -129,21 +129,21 @@ def _centre(
     return Frame(space.values, context.write(mean), unit_scale(max(sizes)))
 
 
-@step("moments", version=1)
+@step("moments", version=1, dense=True)
 def _narrow(context: Context, wide: Frame) -> Frame:
     context.use_idle_cores()
     narrow = kernels.thin(wide.read(context, slice(0, wide.n)))
     return Frame(context.write(narrow), context.write(np.zeros(wide.n)), 1.0)
 
 
-@step("moments", version=1)
+@step("moments", version=1, dense=True)
 def _gram(context: Context, frame: Frame) -> Array:
     rows = frame.read(context, slice(0, frame.n))
     context.use_idle_cores()
     return context.write(rows @ rows.T)
 
 
-@step("moments", version=1)
+@step("moments", version=1, dense=True)
 def _sum_moments(layout: Layout, a: Frame, b: Frame) -> Rounds[Moments]:
     wider, row_bytes = a if a.width > b.width else b, 24 * (a.width + b.width)
     blocks = layout.blocks_of(wider.values, row_bytes)

@@ -29,6 +29,9 @@ Device: TypeAlias = Literal["cpu", "gpu"]
 
 ALL = slice(None)
 
+CORE_FLOPS = 8e10
+"""What a core does in a second, in the units of `Step.costing`."""
+
 
 class Context(Protocol):
     """What a shard may use on its worker."""
@@ -38,7 +41,7 @@ class Context(Protocol):
 
     @property
     def xp(self) -> Any:
-        """The array namespace of the worker's device: NumPy or CuPy."""
+        """The array namespace of the step's device: NumPy or, if it is `dense`, perhaps CuPy."""
 
     @property
     def memory(self) -> int:
@@ -193,6 +196,7 @@ class StepKind:
     version: int
     capacity: str | None
     incremental: bool
+    dense: bool
 
     @cached_property
     def name(self) -> str:
@@ -225,14 +229,21 @@ class StepKind:
 
 
 def step(
-    job: str, *, version: int, capacity: str | None = None, incremental: bool = False
+    job: str,
+    *,
+    version: int,
+    capacity: str | None = None,
+    incremental: bool = False,
+    dense: bool = False,
 ) -> Callable[[Callable[..., Any]], StepKind]:
     """Declare a step of `job`. Raise `version` whenever its result changes.
 
     `capacity` names an integer argument, such as a search's k, for which a result serves any
     smaller value too. It stays out of the key, and the step runs once, at the largest value asked.
+
+    A `dense` step works on arrays of `Context.xp`. It gets a GPU if its `costing` repays one.
     """
-    return lambda function: StepKind(function, job, version, capacity, incremental)
+    return lambda function: StepKind(function, job, version, capacity, incremental, dense)
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,8 +93,7 @@ def _shuffle(context: Context, space: Prepared, distinct: Distinct, seed: int) -
     rows = np.random.default_rng(seed).permutation(rows[np.lexsort((hashes, levels))])
     is_unit = space.magnitude < 1 + _UNIT_LENGTH
     if is_unit:
-        values, where = context.gather_to_device(space.values, rows[:_CHECKED_ROWS])
-        lengths = context.xp.sqrt(kernels.squared_lengths(values[where]))
+        lengths = np.sqrt(kernels.squared_lengths(context.take(space.values, rows[:_CHECKED_ROWS])))
         is_unit = float(abs(lengths - 1).max()) <= _UNIT_LENGTH
     return Shuffled(space, context.write(rows), is_unit, seed)
 

@@ -30,7 +30,7 @@ def _count_duplicates(context: Context, near: Neighbors, groups: Groups) -> Outc
     return Outcome({"n_duplicates": len(near.indices) - groups.n_groups})
 
 
-@step("neighbors", version=1)
+@step("neighbors", version=1, dense=True)
 def _add_recall(
     layout: Layout, counted: Outcome, space: Prepared, near: Neighbors, k: int, seed: int
 ) -> Rounds[Outcome]:

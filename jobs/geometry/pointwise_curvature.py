@@ -42,7 +42,7 @@ def of(space: Space, k: int, m: int | None, ridge: float, tangent: Tangent, form
     return fits.costing(memory=100 * space.n, flops=flops)
 
 
-@step("curvature", version=1)
+@step("curvature", version=1, dense=True)
 def _fit(
     layout: Layout,
     space: Prepared,

@@ -87,7 +87,7 @@ def of(space: Space, k: int | None, m: int | None, count: int | Literal["all"] |
     )
 
 
-@step("curvature", version=1)
+@step("curvature", version=1, dense=True)
 def _fit_anchors(
     layout: Layout,
     order: Shuffled,

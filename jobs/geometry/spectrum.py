@@ -46,7 +46,7 @@ def _of_pair(pair: Pair) -> Step:
     return _diverge(of(pair.whole_a), of(pair.whole_b))
 
 
-@step("spectrum", version=1)
+@step("spectrum", version=1, dense=True)
 def _solve(
     context: Context,
     source: Distinct | Prepared,

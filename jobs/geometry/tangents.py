@@ -51,7 +51,7 @@ def of(space: Space) -> Step:
     )
 
 
-@step("dimension", version=1)
+@step("dimension", version=1, dense=True)
 def _find(context: Context, order: Shuffled) -> Tangents:
     n, width = order.n_pool, order.space.values.shape[1]
     if n < FEWEST_ROWS:

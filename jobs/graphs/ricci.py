@@ -78,8 +78,8 @@ def _solve_edges(
     context: Context, edges: Edges, alpha: float, exact: bool, block: int, n_blocks: int
 ) -> tuple[Array, Array]:
     problems = transport_problems(edges.read_arcs(context), exact)
-    # A worker with a card runs few shards at once, so each splits itself among the spare cores.
-    n_parts = _BLOCKS_A_SLOT * context.threads if context.device == "gpu" else 1
+    # A Dask-CUDA worker runs few shards at once, so each splits itself among the spare cores.
+    n_parts = 1 + _BLOCKS_A_SLOT * (context.threads - 1)
     parts = context.map(
         lambda part: edge_transports(problems, alpha, part, n_blocks * n_parts),
         range(block * n_parts, (block + 1) * n_parts),

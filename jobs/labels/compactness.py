@@ -24,7 +24,7 @@ def of(space: Space) -> Step:
     return measured.costing(flops=500 * space.n * (space.width or 0))
 
 
-@step("compactness", version=1)
+@step("compactness", version=1, dense=True)
 def _measure(
     layout: Layout, space: Prepared, centroids: Prepared, codes: NDArray[Any]
 ) -> Rounds[Outcome]:

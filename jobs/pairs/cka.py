@@ -25,7 +25,7 @@ def _align(context: Context, ab: Moments, aa: Moments, bb: Moments, n: int) -> O
     return _outcome(n, *sums)
 
 
-@step("cka", version=1)
+@step("cka", version=1, dense=True)
 def _align_grams(context: Context, gram_a: Array, gram_b: Array) -> Outcome:
     a, b = context.to_device(gram_a), context.to_device(gram_b)
     return _outcome(len(a), gram_sums(a, b), gram_sums(a, a), gram_sums(b, b))

@@ -44,13 +44,13 @@ def of(pair: Pair) -> Step:
     return _average(solutions)
 
 
-@step("gw", version=1)
+@step("gw", version=1, dense=True)
 def _directions(context: Context, space: Prepared) -> Array:
     rows = unit_rows(context.read(space.values))
     return context.write(thin(context.xp.asarray(rows)) if rows.shape[1] > len(rows) else rows)
 
 
-@step("gw", version=1)
+@step("gw", version=1, dense=True)
 def _solve(
     context: Context, a: Array, b: Array, epsilon: float | None
 ) -> tuple[float, float, bool]:

@@ -57,14 +57,14 @@ def _laplacian(context: Context, edges: Edges, solved: Curvatures) -> Any:
     return kernels.curvature_laplacian(edges.read(context), context.read(solved.curvature))
 
 
-@step("heat", version=1)
+@step("heat", version=1, dense=True)
 def _decompose(context: Context, edges: Edges, solved: Curvatures) -> HeatModes:
     laplacian = context.xp.asarray(_laplacian(context, edges, solved).toarray())
     context.use_idle_cores()
     return HeatModes(*map(context.write, context.xp.linalg.eigh(laplacian)))
 
 
-@step("heat", version=1)
+@step("heat", version=1, dense=True)
 def _exact(context: Context, a: HeatModes, b: HeatModes) -> Outcome:
     def on_device(modes: HeatModes) -> tuple[Any, Any]:
         return context.to_device(modes.rates), context.to_device(modes.shapes)
@@ -74,7 +74,7 @@ def _exact(context: Context, a: HeatModes, b: HeatModes) -> Outcome:
     return _peak(distances, np.zeros(len(distances)))
 
 
-@step("heat", version=1)
+@step("heat", version=1, dense=True)
 def _estimate(
     layout: Layout,
     edges_a: Edges,

@@ -143,7 +143,7 @@ def _copies(space: Space) -> Step:
     return found.costing(memory=400 * space.n, flops=space.n * (10**5 + 100 * (space.width or 0)))
 
 
-@step("matching", version=1)
+@step("matching", version=1, dense=True)
 def _find_copies(context: Context, frame: Frame, tolerance: float, seed: int) -> _Copies:
     """With no neighbour search, which is quadratic and would take longer than all the rest."""
     rng = np.random.default_rng(seed)
@@ -168,7 +168,7 @@ def _stored(context: Context, firsts: NDArray[Any]) -> _Copies:
     return _Copies(context.write(firsts), n_distinct)
 
 
-@step("matching", version=2)
+@step("matching", version=2, dense=True)
 def _project(
     layout: Layout, frame: Frame, own: Moments, copies: _Copies, rule: _SplitRule
 ) -> Rounds[list[_Split]]:
@@ -204,7 +204,7 @@ def _project_split(
     )
 
 
-@step("matching", version=2)
+@step("matching", version=2, dense=True)
 def _score(
     layout: Layout, sums: Moments, a: _Side, b: _Side, rule: _SplitRule, split_by: str
 ) -> Rounds[Outcome]:

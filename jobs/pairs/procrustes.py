@@ -11,10 +11,11 @@ from embedgeom.schemas.tables import measure
 
 def of(pair: Pair) -> Step:
     pair.require("vectors", units=3)
-    return _rotate(moments.between(pair.a, pair.b))
+    narrow, wide = sorted(min(pair.n, each.width or 0) for each in (pair.a, pair.b))
+    return _rotate(moments.between(pair.a, pair.b)).costing(flops=10 * narrow**2 * wide)
 
 
-@step("procrustes", version=1)
+@step("procrustes", version=1, dense=True)
 def _rotate(context: Context, sums: Moments) -> Outcome:
     context.use_idle_cores()
     cross = context.to_device(sums.cross)

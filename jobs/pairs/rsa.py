@@ -95,7 +95,7 @@ def tables(space: Space, scoring: Scoring) -> dict[str, Step]:
     return {name: table.costing(memory=memory, flops=flops) for name, table in found.items()}
 
 
-@step("rsa", version=1)
+@step("rsa", version=1, dense=True)
 def _direct(layout: Layout, space: Prepared, scoring: Scoring) -> Rounds[Array]:
     n_columns = kernels.column_count(space.n, scoring.n_sources)
     blocks = layout.blocks(scoring.n_sources, 1024, 4 * space.values.row_bytes + 48 * n_columns)

@@ -1,7 +1,7 @@
 """The neighbour search: candidates, ranked by exact distance. This module chooses the route.
 
 On GPUs, for approximate candidates, and for narrow spaces, which suit a tree, there is one round:
-each shard takes a block of rows. `search_panels` and `search_growth` hold the other routes.
+each shard takes a block of rows. `panels` and `growth` hold the other routes.
 """
 
 from typing import Literal
@@ -17,7 +17,7 @@ from embedgeom.jobs.kernels.search import tiles as tiles
 from embedgeom.jobs.kernels.search import tree as tree
 from embedgeom.jobs.kernels.search.exact import Lists
 from embedgeom.jobs.search import approximate, device, growth, panels
-from embedgeom.jobs.search.fallback import search_again
+from embedgeom.jobs.search.fallback import search_again, search_clumps
 from embedgeom.jobs.search.lists import Neighbors as Neighbors
 from embedgeom.jobs.search.lists import join_lists, write_lists
 from embedgeom.jobs.search.ranking import rerank, settle
@@ -49,16 +49,20 @@ def nearest(space: Space, k: int) -> Step:
             memory=approximate.host_bytes(space.n, width),
             flops=5 * probes * space.n**1.5 * width,
         )
+    return _search(space.rows, k).costing(flops=search_flops(space, k))
+
+
+def search_flops(space: Space, k: int) -> float:
+    width = space.width or 0
     compared = min(space.n, 10**5) if 0 < width <= tree.WIDEST else space.n
-    flops = space.n * (compared * (width / 2 + 20) + 40 * k * width)
-    return _search(space.rows, k).costing(flops=flops)
+    return space.n * (compared * (width / 2 + 20) + 40 * k * width)
 
 
 def is_approximate(space: Space) -> bool:
     return space.kind == "vectors" and space.config[NeighborsSettings].method == "approximate"
 
 
-@step("neighbors", version=1, capacity="k", incremental=True)
+@step("neighbors", version=1, capacity="k", incremental=True, dense=True)
 def _search(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
     return (yield from search_rounds(layout, space, k))
 
@@ -79,7 +83,7 @@ def search_rounds(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
     return join_lists(lists, space.fingerprints)
 
 
-@step("neighbors", version=1, capacity="k")
+@step("neighbors", version=1, capacity="k", dense=True)
 def _search_index(
     layout: Layout, space: Prepared, k: int, probes: int, seed: int
 ) -> Rounds[Neighbors]:
@@ -131,12 +135,15 @@ def _tree_block(context: Context, space: Prepared, block: slice, k: int) -> Neig
 def search_rows(context: Context, space: Prepared, rows: Rows, k: int) -> Lists:
     """The exact lists of some rows of a space of vectors, in one shard."""
     lists, unsure = exact.empty_lists(len(rows), k), np.ones(len(rows), bool)
-    for precision in device.PRECISIONS if context.device == "gpu" else ():
+    # The second pass is for very tight clusters, and for lists that end among a row's k + 1 copies.
+    passes = (np.float16, _generous(k)), (np.float64, _generous(k) + k)
+    for precision, fewest in passes if context.device == "gpu" else ():
         if len(lines := np.flatnonzero(unsure)):
-            listed, bounds = device.candidates(context, space, rows[lines], _generous(k), precision)
+            listed, bounds = device.candidates(context, space, rows[lines], k, fewest, precision)
             ranked = exact.empty_lists(len(lines), k)
             unsure[lines] = rerank(context, space, rows[lines], listed, bounds, ranked)
             lists.distances[lines], lists.indices[lines] = ranked
+    search_clumps(context, space, rows, unsure, lists)
     search_again(context, space, rows, unsure, np.ones(space.n, bool), lists)
     return lists
 

@@ -12,19 +12,16 @@ from numpy.typing import DTypeLike
 from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.kernels.search import cuda as cuda
 from embedgeom.jobs.kernels.search.tiles import unit_scale
-from embedgeom.jobs.kernels.types import Floats, Ints
+from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
 from embedgeom.jobs.spaces import Prepared
 from embedgeom.jobs.steps import Context, split
 from embedgeom.schemas.records import digest
-
-PRECISIONS = (np.float16, np.float64)
-"""The second is for the rows that the first leaves unsure, as in very tight clusters."""
 
 _LARGEST_PANEL = 2**15
 
 
 def candidates(
-    context: Context, space: Prepared, rows: Ints, fewest: int, precision: DTypeLike
+    context: Context, space: Prepared, rows: Ints, k: int, fewest: int, precision: DTypeLike
 ) -> tuple[Ints, Floats]:
     """Each row's candidates, padded with -1, and its bound."""
     xp, scale, name = context.xp, unit_scale(space.magnitude), digest(space.values)
@@ -33,6 +30,8 @@ def candidates(
     )
     centre = xp.asarray(to_host(values[where]).mean(axis=0, dtype=np.float64))
 
+    is_surplus = _surplus_copies(context, space, k)
+
     # Half of the memory is for making a panel in float64, and half for a tile and its lists.
     making_bytes, half = 32 * (space.values.shape[1] + 8), context.device_memory // 2
     size = min(_LARGEST_PANEL, max(8, half // making_bytes // 8 * 8))
@@ -40,13 +39,14 @@ def candidates(
 
     def make_panel(first: int) -> cuda.GpuPanel:
         block = context.to_device(space.values, slice(first, first + size))
-        return cuda.make_panel(block, centre, scale, precision)
+        panel = cuda.make_panel(block, centre, scale, precision)
+        return cuda.without(panel, is_surplus[first : first + size])
 
     def panel_at(first: int) -> cuda.GpuPanel:
         if precision is not np.float16:
             return make_panel(first)
         nbytes = min(size, space.n - first) * making_bytes // 16
-        return context.keep([name, first, size], nbytes, partial(make_panel, first))
+        return context.keep([name, k, first, size], nbytes, partial(make_panel, first))
 
     found = []
     for part in split(len(rows), half // (tile_bytes + making_bytes + cuda.list_bytes(fewest))):
@@ -56,6 +56,20 @@ def candidates(
         lists = cuda.empty_candidates(xp, len(numbers), fewest)
         for first in range(0, space.n, size):
             cuda.scan(queries, numbers, panel_at(first), first, lists)
-        found.append(cuda.unpack(queries, lists))
+        found.append(cuda.unpack(queries, lists, scale))
     listed, bounds = map(np.concatenate, zip(*found, strict=True))
     return listed, bounds
+
+
+def _surplus_copies(context: Context, space: Prepared, k: int) -> Tensor:
+    """The rows with more than k copies before them, which ties keep out of every list."""
+
+    def find() -> Tensor:
+        is_surplus = np.zeros(space.n, bool)
+        hashes = context.read(space.fingerprints) if space.fingerprints is not None else np.empty(0)
+        in_order = np.sort(hashes)
+        if len(places := np.flatnonzero(in_order[k + 1 :] == in_order[: -k - 1])):
+            is_surplus[np.argsort(hashes, kind="stable")[places + k + 1]] = True
+        return context.xp.asarray(is_surplus)
+
+    return context.keep(["surplus", space.values, k], space.n, find)

@@ -122,7 +122,8 @@ def examine(hardware: Hardware, n_workers: int, say: cluster.Say) -> Iterator[Ex
         workers = stack.enter_context(cluster.start(hardware, say))
         expected = _expected()
         yield _examine("this process", "cpu", expected)
-        device, client = workers.resources.device, workers.client
+        pool = workers.cards.all() or workers
+        device, client = pool.resources.device, pool.client
         if client is not None:
             futures = [
                 client.submit(_examine, each, device, expected, workers=[each], pure=False)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from embedgeom.execution import cluster
 from embedgeom.execution.cluster import Hardware
 from embedgeom.execution.inputs import read_inputs, with_embeddings
+from embedgeom.execution.pool import threads
 from embedgeom.execution.worker import Resources
-from embedgeom.jobs.steps import Note
+from embedgeom.jobs.steps import CORE_FLOPS, Note
 from embedgeom.planning.planner import make_plan
 from embedgeom.planning.prepare import Input
 from embedgeom.planning.step_graph import Node
@@ -20,7 +20,6 @@ from embedgeom.storage.store import MemoryStore, Store, ZarrStore
 from embedgeom.study.loading import locations
 
 # One core's float64 matrix products, and what a step costs however small it is.
-_FLOPS_A_SECOND = 8e10
 _STEP_SECONDS = 0.01
 
 # The interpreter and its libraries.
@@ -29,7 +28,7 @@ _BASE_MEMORY = 4e8
 _NO_STORE = "memory://embedgeom/store.zarr"
 
 # One core's float32 forward passes, and the memory of torch and its batches.
-_MODEL_FLOPS_A_SECOND = 6e10
+_MODELCORE_FLOPS = 6e10
 _MODEL_MEMORY = 1.2e9
 
 
@@ -51,7 +50,7 @@ def forecast(study: Study, hardware: Hardware) -> Forecast:
     resources = hardware.local_resources()
     embedding = _Embedding(study.seed)
     study, _ = with_embeddings(study, url or _NO_STORE, embedding.add)
-    with cluster.threads(resources) as workers:
+    with threads(resources) as workers:
         inputs = read_inputs(study, store, workers, guess=True)
     plan = make_plan(study, inputs)
     missing = {node.step.key: node for node in plan.graph.missing(plan.graph.stored(store))}
@@ -100,7 +99,7 @@ class _Embedding:
         sources: list[Any] = []
         for each in estimate(work):
             flops = 2 * each.size.parameters * each.size.positions
-            seconds = each.n_items * (each.decoding_seconds + flops / _MODEL_FLOPS_A_SECOND)
+            seconds = each.n_items * (each.decoding_seconds + flops / _MODELCORE_FLOPS)
             self.steps.append(
                 {
                     "job": "embed",
@@ -140,7 +139,7 @@ def _why(node: Node, store: Store, missing: dict[str, Node]) -> str:
 
 
 def _seconds(nodes: Sequence[Node]) -> float:
-    return sum(node.step.flops / _FLOPS_A_SECOND + _STEP_SECONDS for node in nodes)
+    return sum(node.step.flops / CORE_FLOPS + _STEP_SECONDS for node in nodes)
 
 
 def _memory(nodes: Sequence[Node], inputs: Sequence[Input], resources: Resources) -> float:

@@ -1,21 +1,20 @@
 """Where shards run: threads in this process, local worker processes, or a Dask scheduler."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any, Literal
 
 from embedgeom.execution import gpus
 from embedgeom.execution.gpus import Card, NoCard
+from embedgeom.execution.placement import Cards
+from embedgeom.execution.pool import Pool, threads
 from embedgeom.execution.worker import Resources, serving
 from embedgeom.schemas.errors import InputError
 
 SMALLEST_MEMORY = 500 * 10**6
-
-# Enough shards at once that some read and write while another has the card.
-_SLOTS_A_CARD = 4
 
 
 @dataclass(frozen=True)
@@ -64,34 +63,10 @@ class Hardware:
 
 
 @dataclass(frozen=True)
-class Workers:
-    executor: Executor
-    resources: Resources
-    """Those of the smallest worker."""
-    count: int = 1
-    client: Any = None
-    """The Dask client, unless the workers are threads of this process."""
-    card: Card | None = None
-    """The one with the least free memory."""
-    only: list[str] | None = None
-    """The addresses of those in use, if some of the client's are not."""
+class Workers(Pool):
+    """The pool for work on the host, and the GPUs beside it."""
 
-    def compute(self, tasks: Sequence[Any]) -> list[Any]:
-        """The values of some Dask collections."""
-        if self.client is not None:
-            return list(self.client.compute(tasks, workers=self.only, sync=True))
-        from dask.base import compute
-
-        return list(compute(*tasks, scheduler=self.executor))
-
-    @property
-    def slots(self) -> int:
-        return self.count * self.resources.slots
-
-    def __str__(self) -> str:
-        if self.card is not None:
-            return f"{self.count} GPU{'s' * (self.count > 1)} ({self.card})"
-        return f"{self.slots} CPU core{'s' * (self.slots > 1)}"
+    cards: Cards = field(default_factory=Cards)
 
 
 Say = Callable[[str], None]
@@ -102,34 +77,25 @@ def start(hardware: Hardware, say: Say = lambda message: None) -> Iterator[Worke
     """The workers that `hardware` asks for. Unless it asks for CPUs, say what they are."""
     with ExitStack() as stack:
         stack.enter_context(serving())
-        workers, why_no_card = _choose(hardware, stack, say)
+        if hardware.client is not None or hardware.scheduler is not None:
+            client = stack.enter_context(remote_client(hardware))
+            pool, why_no_card = _on_client(client, hardware, stack, say)
+        else:
+            pool, why_no_card = _on_this_machine(hardware, stack, say)
         if hardware.device == "gpu" and why_no_card:
             raise InputError(
                 f"--device gpu found no GPU: {why_no_card}. Fix that, or use --device cpu."
             )
         if hardware.device != "cpu":
-            say(f"Running on {workers}" + (f" (no GPU: {why_no_card})." if why_no_card else "."))
-        yield workers
-
-
-def _choose(hardware: Hardware, stack: ExitStack, say: Say) -> tuple[Workers, str]:
-    """The workers and, if GPUs were wanted and these have none, the reason."""
-    if hardware.client is not None or hardware.scheduler is not None:
-        client = stack.enter_context(remote_client(hardware))
-        return _on_client(client, hardware, stack, say)
-    why_no_card = ""
-    if hardware.device != "cpu":
-        try:
-            return _on_local_cards(hardware, stack, say)
-        except NoCard as reason:
-            why_no_card = str(reason)
-    resources = hardware.local_resources()
-    if hardware.workers is None or hardware.device == "gpu":
-        return stack.enter_context(threads(resources)), why_no_card
-    from embedgeom.execution import dask_workers
-
-    client = stack.enter_context(dask_workers.local(hardware.workers, resources, on_cards=False))
-    return _on_client(client, replace(hardware, device="cpu"), stack, say)[0], why_no_card
+            say(f"Running on {pool}" + (f" (no GPU: {why_no_card})." if why_no_card else "."))
+        cards = Cards(is_forced=hardware.device == "gpu")
+        if pool.card is not None:
+            cards.pool = Future()
+            cards.pool.set_result(pool)
+            pool = _host_of(pool, hardware, stack)
+        elif hardware.device == "auto" and not why_no_card:
+            cards.start = _starter(hardware, stack, say)
+        yield Workers(**vars(pool), cards=cards)
 
 
 def remote_client(hardware: Hardware) -> AbstractContextManager[Any]:
@@ -140,36 +106,77 @@ def remote_client(hardware: Hardware) -> AbstractContextManager[Any]:
     return dask_workers.connect(hardware.scheduler)
 
 
-@contextmanager
-def threads(resources: Resources, card: Card | None = None) -> Iterator[Workers]:
-    executor = ThreadPoolExecutor(resources.slots, "embedgeom")
+def _on_this_machine(hardware: Hardware, stack: ExitStack, say: Say) -> tuple[Pool, str]:
+    """A pool and, if GPUs were wanted and cannot be had, the reason."""
+    why_no_card = ""
     try:
-        yield Workers(executor, resources, card=card)
-    finally:
-        executor.shutdown(cancel_futures=True)
+        if hardware.device == "auto" and hardware.workers is None:
+            gpus.check_installed()
+        elif hardware.device != "cpu":
+            return _on_local_cards(hardware, stack, say), ""
+    except NoCard as reason:
+        why_no_card = str(reason)
+    resources = hardware.local_resources()
+    if hardware.workers is None or hardware.device == "gpu":
+        return stack.enter_context(threads(resources)), why_no_card
+    from embedgeom.execution import dask_workers
+
+    client = stack.enter_context(dask_workers.local(hardware.workers, resources, on_cards=False))
+    return _on_client(client, replace(hardware, device="cpu"), stack, say)[0], why_no_card
 
 
-def _on_local_cards(hardware: Hardware, stack: ExitStack, say: Say) -> tuple[Workers, str]:
+def _host_of(cards: Pool, hardware: Hardware, stack: ExitStack) -> Pool:
+    """The workers that the user named do the host's work too. Otherwise this process does."""
+    if (hardware.workers, hardware.scheduler, hardware.client) == (None, None, None):
+        return stack.enter_context(threads(hardware.local_resources()))
+    return replace(cards, resources=replace(cards.resources, device="cpu"), card=None)
+
+
+def _starter(
+    hardware: Hardware, stack: ExitStack, say: Say
+) -> Callable[[bool], Future[Pool | None]]:
+    """Starts local cards in the background, while the host gets on with other steps."""
+    started = stack.enter_context(ExitStack())
+    background = stack.enter_context(ThreadPoolExecutor(1, "embedgeom-start"))
+
+    def start_cards(is_every_card: bool) -> Pool | None:
+        in_process = hardware.in_process or not is_every_card
+        try:
+            pool = _on_local_cards(replace(hardware, in_process=in_process), started, say)
+        except NoCard as reason:
+            say(f"Staying on the CPU (no GPU: {reason}).")
+            return None
+        say(f"Running the large steps on {pool}.")
+        return pool
+
+    return lambda is_every_card: background.submit(start_cards, is_every_card)
+
+
+def _on_local_cards(hardware: Hardware, stack: ExitStack, say: Say) -> Pool:
     visible = gpus.count()
     count = hardware.workers or (1 if hardware.in_process else visible)
     if count > visible:
         raise NoCard(f"--workers {count} needs a card for each, and there are {visible}")
     resources = replace(hardware, workers=count).local_resources()
-    resources = replace(resources, slots=min(resources.slots, _SLOTS_A_CARD))
-    if count == 1 and hardware.workers is None:
-        # One card needs no cluster, which takes longer to start than a small study does to run.
-        card = gpus.first()
-        resources = replace(resources, device="gpu", card_memory=card.free_memory)
-        return stack.enter_context(threads(resources, card)), ""
+    if hardware.workers is None:
+        resources = replace(resources, slots=gpus.SLOTS)
+        if count == 1:  # A cluster would take longer to start than most studies do to run.
+            card = gpus.first()
+            resources = replace(resources, device="gpu", card_memory=card.free_memory)
+            return stack.enter_context(threads(resources, card))
     if find_spec("dask_cuda") is None:
         raise NoCard(f"Dask-CUDA is not installed: {gpus.INSTALL}")
     from embedgeom.execution import dask_workers
 
     client = stack.enter_context(dask_workers.local(count, resources, on_cards=True))
-    return _on_client(client, hardware, stack, say)
+    pool, why_no_card = _on_client(client, hardware, stack, say)
+    if why_no_card:
+        client.cluster.scale(0)
+        raise NoCard(why_no_card)
+    return pool
 
 
-def _on_client(client: Any, hardware: Hardware, stack: ExitStack, say: Say) -> tuple[Workers, str]:
+def _on_client(client: Any, hardware: Hardware, stack: ExitStack, say: Say) -> tuple[Pool, str]:
     from embedgeom.execution import dask_workers
 
     dask_workers.wait_for(client, 1, say)
@@ -186,16 +193,14 @@ def _on_client(client: Any, hardware: Hardware, stack: ExitStack, say: Say) -> t
         card.free_memory if card else 0,
     )
     stack.enter_context(dask_workers.borrowed(client))
+    addresses, n_left_out = sorted(each.address for each in chosen), len(everyone) - len(chosen)
+    if n_left_out:
+        say(f"Leaving out {n_left_out} of {len(everyone)} workers: they have no GPU.")
     # Naming workers shuts out any that join or restart later, so only a mixed cluster does.
-    only = [each.address for each in chosen] if len(chosen) < len(everyone) else None
-    if only:
-        say(
-            f"Leaving out {len(everyone) - len(only)} of {len(everyone)} workers: they have no GPU."
-        )
-    executor = client.get_executor(pure=False, workers=only)
+    executor = client.get_executor(pure=False, workers=addresses if n_left_out else None)
     stack.callback(executor.shutdown, wait=False)
     why_no_card = chosen[0].why_no_card and f"at {chosen[0].address}, {chosen[0].why_no_card}"
-    return Workers(executor, resources, len(chosen), client, card, only), why_no_card
+    return Pool(executor, resources, client, addresses, n_left_out > 0, card), why_no_card
 
 
 def _free_memory(card: Card) -> int:

@@ -8,13 +8,15 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from embedgeom.execution import compiling
+from embedgeom.execution import compiling, placement
 from embedgeom.execution.cluster import Workers
+from embedgeom.execution.pool import Pool
 from embedgeom.execution.worker import Failure, Report, ShardContext, Skipped, call_step, run_shard
-from embedgeom.jobs.steps import Layout, NotApplicable, Rounds, Shard, Step, single_shard
+from embedgeom.jobs.steps import Device, Layout, NotApplicable, Rounds, Shard, Step, single_shard
 from embedgeom.planning.step_graph import Commit, Graph, Node, Version, result_record
 from embedgeom.schemas.records import stored_paths
 from embedgeom.storage.outages import RESUME, Outage, lost_scheduler
@@ -29,6 +31,7 @@ _SECONDS_BETWEEN_CHECKS = 2.0
 class Effort:
     """What it took to compute a step."""
 
+    device: Device = "cpu"
     seconds: float = 0.0
     """Summed over its shards."""
     shards: int = 0
@@ -36,15 +39,29 @@ class Effort:
 
 
 @dataclass(eq=False)
+class _Lane:
+    """The steps of one device."""
+
+    pool: Pool | None
+    """None while the cards start."""
+    homes: Mapping[str, int] = field(default_factory=dict)
+    ready: list[int] = field(default_factory=list)
+    queued: list[tuple[int, int, "_Running", int, Shard]] = field(default_factory=list)
+    in_flight: int = 0
+
+
+@dataclass(eq=False)
 class _Running:
     node: Node
     priority: int
+    lane: _Lane
     rounds: Rounds[Any]
     committed: dict[str, Any] = field(default_factory=dict)
     """Shard records left by an earlier attempt."""
     work: Effort = field(default_factory=Effort)
     results: list[Any] = field(default_factory=list)
     waiting: int = 0
+    in_flight: int = 0
     written: set[str] = field(default_factory=set)
     is_over: bool = False
 
@@ -145,23 +162,41 @@ class _Pass:
             for key in {parent.key for parent in node.step.parents} - results.keys():
                 self.children[key].append(priority)
                 self.blockers[priority] += 1
-        self.ready = [priority for priority, count in enumerate(self.blockers) if not count]
-        self.queued: list[tuple[int, int, _Running, int, Shard]] = []
+        dense = self.workers.cards.choose([node.step for node in nodes], self.workers)
+        self.dense = {step.key: step for step in dense}
+        self.host, self.cards = _Lane(self.workers), _Lane(None)
+        for priority, count in enumerate(self.blockers):
+            if not count:
+                self._make_ready(priority)
         self.serial = itertools.count()
         self.in_flight: dict[Future[Report], tuple[_Running, int]] = {}
-        self.finished: SimpleQueue[Future[Report]] = SimpleQueue()
+        self.memory_in_use = 0
+        self.finished: SimpleQueue[Future[Any]] = SimpleQueue()
         self.total_weight, self.done_weight = sum(map(_weight, nodes)), 0.0
 
     def run(self) -> None:
+        if starting := self.workers.cards.pool if self.dense else None:
+            starting.add_done_callback(self.finished.put)
         try:
             while self._fill():
-                future = self._next_finished()
-                self._receive(*self.in_flight.pop(future), _report_of(future))
+                if (future := self._next_finished()) is starting:
+                    self._open_cards(future.result())
+                else:
+                    self._receive(*self.in_flight.pop(future), _report_of(future))
         finally:
             for future in self.in_flight:
                 future.cancel()
 
-    def _next_finished(self) -> Future[Report]:
+    def _open_cards(self, pool: Pool | None) -> None:
+        self.cards.pool = pool or self.workers
+        if pool is not None and pool.count > 1:
+            self.cards.homes = placement.homes([*self.dense.values()], pool.count)
+
+    def _make_ready(self, priority: int) -> None:
+        lane = self.cards if self.nodes[priority].step.key in self.dense else self.host
+        heapq.heappush(lane.ready, priority)
+
+    def _next_finished(self) -> Future[Any]:
         client, last_seen = self.workers.client, time.monotonic()
         while True:
             try:
@@ -175,23 +210,38 @@ class _Pass:
                 raise Outage(f"The Dask scheduler has lost all its workers. {RESUME}")
 
     def _fill(self) -> bool:
-        """Keep every slot busy, with a little in hand to hide the scheduler's delay."""
-        window = self.workers.slots * (1 if self.workers.client is None else 2)
-        while len(self.in_flight) < window and (self.ready or self.queued):
-            if self.ready and not (self.queued and self.queued[0][0] < self.ready[0]):
-                self._begin(heapq.heappop(self.ready))
-            elif self._fits(self.queued[0][2]):
-                self._submit(*heapq.heappop(self.queued)[2:])
-            else:
-                break
-        return bool(self.in_flight)
+        """Hand out all the work that there is room for. False when none is left."""
+        while any([self._feed(lane) for lane in (self.cards, self.host)]):  # noqa: C419
+            pass
+        return bool(self.in_flight or self.cards.ready)
+
+    def _feed(self, lane: _Lane) -> bool:
+        """Begin one step or submit one shard, if there is one and there is room."""
+        if lane.pool is None or lane.in_flight >= lane.pool.room:
+            return False
+        if lane.ready and not (lane.queued and lane.queued[0][0] < lane.ready[0]):
+            self._begin(heapq.heappop(lane.ready), lane, lane.pool)
+        elif lane.queued and self._fits(lane.queued[0][2]):
+            self._submit(lane.pool, *heapq.heappop(lane.queued)[2:])
+        else:
+            return False
+        return True
 
     def _fits(self, running: _Running) -> bool:
-        steps = {other for other, _ in self.in_flight.values()} | {running}
+        """Dask's resources count by the task, but a step's shards share what they load."""
         available = self.workers.count * self.workers.resources.memory
-        return len(steps) == 1 or sum(each.node.step.memory for each in steps) <= available / 2
+        needed = self.memory_in_use + running.node.step.memory
+        return running.in_flight > 0 or not self.in_flight or needed <= available / 2
 
-    def _begin(self, priority: int) -> None:
+    def _count(self, running: _Running, change: int) -> None:
+        """Note that a shard has left, or come back."""
+        was_idle = not running.in_flight
+        running.in_flight += change
+        running.lane.in_flight += change
+        if was_idle or not running.in_flight:
+            self.memory_in_use += change * running.node.step.memory
+
+    def _begin(self, priority: int, lane: _Lane, pool: Pool) -> None:
         node = self.nodes[priority]
         step = node.step
         for parent in step.parents:
@@ -202,19 +252,20 @@ class _Pass:
                 return
         arguments = step.resolve(self.results)
         if _has_rounds(node):
-            resources, earlier = self.workers.resources, self.engine.earlier(node)
+            resources, earlier = pool.resources, self.engine.earlier(node)
             layout = Layout(
                 resources.shard_memory,
-                self.workers.slots,
+                pool.slots,
                 self.engine.chunk_rows,
                 earlier,
                 resources.device,
                 resources.kept_memory,
             )
             rounds = step.kind.function(layout, **arguments)
-            running = _Running(node, priority, rounds, self.store.load_all(node.shard_folder))
+            running = _Running(node, priority, lane, rounds, self.store.load_all(node.shard_folder))
         else:
-            running = _Running(node, priority, single_shard(call_step, step.kind, arguments))
+            running = _Running(node, priority, lane, single_shard(call_step, step.kind, arguments))
+        running.work.device = pool.resources.device
         self._advance(running, None)
 
     def _advance(self, running: _Running, results: list[Any] | None) -> None:
@@ -236,21 +287,24 @@ class _Pass:
                 else:
                     running.waiting += 1
                     entry = (running.priority, next(self.serial), running, position, shard)
-                    heapq.heappush(self.queued, entry)
+                    heapq.heappush(running.lane.queued, entry)
         return None
 
-    def _submit(self, running: _Running, position: int, shard: Shard) -> None:
+    def _submit(self, pool: Pool, running: _Running, position: int, shard: Shard) -> None:
         if running.is_over:
             return
         node = running.node
-        context = ShardContext(self.store, self.workers.resources, node.step.key)
+        context = ShardContext(self.store, pool.resources, node.step.key)
         is_resumable = self.store.is_lasting and _has_rounds(node)
         record = f"{node.shard_folder}/{shard.key}" if is_resumable else None
-        future = self.workers.executor.submit(run_shard, shard, context, record)
+        task = partial(run_shard, shard, context, record)
+        future = pool.submit(task, -running.priority, running.lane.homes.get(node.step.key))
+        self._count(running, 1)
         self.in_flight[future] = running, position
         future.add_done_callback(self.finished.put)
 
     def _receive(self, running: _Running, position: int, report: Report) -> None:
+        self._count(running, -1)
         if report.has_compiled:
             compiling.announce()
         if running.is_over:
@@ -304,7 +358,7 @@ class _Pass:
         for priority in self.children[key]:
             self.blockers[priority] -= 1
             if not self.blockers[priority]:
-                heapq.heappush(self.ready, priority)
+                self._make_ready(priority)
 
 
 def _has_rounds(node: Node) -> bool:

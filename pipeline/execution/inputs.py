@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.execution.cluster import Workers, threads
+from embedgeom.execution.cluster import Workers
+from embedgeom.execution.pool import Pool, threads
 from embedgeom.execution.progress import Progress
 from embedgeom.ingest import open_source
 from embedgeom.ingest.source import ArrayRows, Source
@@ -41,9 +42,7 @@ class _LastScan(Record):
     scan: Scan
 
 
-def read_inputs(
-    study: Study, store: Store, workers: Workers, *, guess: bool = False
-) -> list[Input]:
+def read_inputs(study: Study, store: Store, workers: Pool, *, guess: bool = False) -> list[Input]:
     """Open each source, and hash it unless it vouches for blocks that were checked before.
 
     With `guess`, a large file is taken to be as the last run found it.
@@ -123,12 +122,13 @@ def embed_space(
     from embedgeom.encoders.embed import embed
 
     name = printable(spec.name)
+    pool = workers.cards.all() or workers
     return embed(
         spec.source,
         spec,
         to,
-        executor=workers.executor,
-        device=workers.resources.device,
+        executor=pool.executor,
+        device=pool.resources.device,
         seed=seed,
         label=None if spec.items else spec.label,
         progress=lambda done, total: progress.update(f"embed {name}", done / max(total, 1)),

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.steps import ALL, Context, Device, NotApplicable, Note, Shard
 from embedgeom.jobs.units import are_dense, is_whole
 from embedgeom.schemas.errors import InputError
-from embedgeom.schemas.records import Array, Damaged, Part, Record
+from embedgeom.schemas.records import Array, Damaged, Part, Record, digest
 from embedgeom.storage.outages import Outage, as_outage
 from embedgeom.storage.store import Store, step_folder
 from embedgeom.storage.urls import redacted
@@ -72,7 +72,7 @@ class Resources:
         """For one shard's arrays on the device."""
         if self.device == "cpu":
             return self.shard_memory
-        return min(int(0.3 * self.card_memory) // self.slots, 2**32)
+        return min(int(0.3 * self.card_memory) // min(self.slots, gpus.SLOTS), 2**32)
 
 
 class Skipped(Record):
@@ -116,6 +116,8 @@ class ShardContext:
     step_key: str
     halvings: int = 0
     """How often this shard has run out of memory on the card."""
+    borrowed: dict[str, tuple[int, Any]] = field(default_factory=dict)
+    """What it took from the card's cache. Work that it has queued there may still be using it."""
 
     @property
     def device(self) -> Device:
@@ -175,7 +177,23 @@ class ShardContext:
 
     def keep(self, key: Any, nbytes: int, make: Callable[[], T]) -> T:
         budget = self.resources.kept_memory >> self.halvings
-        return _kept[self.device].keep(key, nbytes, make, budget)
+        if self.device == "cpu":
+            return _kept["cpu"].keep(key, nbytes, make, budget)
+
+        def make_for_all_streams() -> T:
+            made = make()
+            gpus.finish_queued()
+            return made
+
+        if (name := digest(key)) not in self.borrowed:
+            if nbytes + sum(size for size, _ in self.borrowed.values()) > budget:
+                return make()
+            self.borrowed[name] = (
+                nbytes,
+                _kept["gpu"].keep(key, nbytes, make_for_all_streams, budget),
+            )
+        value: T = self.borrowed[name][1]
+        return value
 
     def write(self, values: Any) -> Array:
         host = np.ascontiguousarray(to_host(values))
@@ -258,12 +276,16 @@ def _call(shard: Shard, context: ShardContext) -> Any:
 
 
 def _call_on_card(shard: Shard, context: ShardContext) -> Any:
-    with gpus.raising_errors():
-        for halvings in range(_MOST_HALVINGS):
-            with suppress(MemoryError):
-                return _call(shard, replace(context, halvings=halvings))
-            _clear_card()
-        return _call(shard, replace(context, halvings=_MOST_HALVINGS))
+    def attempt(halvings: int) -> Any:
+        own = replace(context, halvings=halvings, borrowed={})
+        with gpus.working():
+            return _call(shard, own)
+
+    for halvings in range(_MOST_HALVINGS):
+        with suppress(MemoryError):
+            return attempt(halvings)
+        _clear_card()
+    return attempt(_MOST_HALVINGS)
 
 
 def call_step(context: Context, kind: Any, arguments: dict[str, Any]) -> Any:

@@ -78,14 +78,17 @@ class LargeTable:
         import dask.dataframe as dd
         from dask.delayed import delayed
 
-        build = partial(partitions.build, ShardContext(store, workers.resources, ""))
+        pool = (
+            workers.cards.for_table(sum(cut.rows.stop - cut.rows.start for cut in cuts)) or workers
+        )
+        build = partial(partitions.build, ShardContext(store, pool.resources, ""))
         # Described through pandas, so that this process needs no GPU of its own.
         meta = self.schema.empty_table().to_pandas()
         with dask.config.set({"dataframe.convert-string": False}):
             table = dd.from_map(build, cuts, meta=meta, enforce_metadata=False)
         for some in split(len(cuts), _PARTITIONS_AT_ONCE):
             frames = table.partitions[some].to_delayed()
-            finished = workers.compute([delayed(partitions.finish)(f, self.schema) for f in frames])
+            finished = pool.compute([delayed(partitions.finish)(f, self.schema) for f in frames])
             for partition, (block, own) in zip(cuts[some], finished, strict=True):
                 for column, summary in own.items():
                     summaries[*partition.keys.values(), self.name, column].append(summary)

@@ -77,7 +77,7 @@ def describe_steps(plan: Plan, engine: Engine, results: Mapping[str, Any]) -> li
             "spaces": list(subject.spaces),
             "variant": subject.variant,
             "status": "failed" if failures else "computed" if work else "reused",
-            "device": engine.workers.resources.device,
+            "device": "gpu" if any(each.device == "gpu" for each in work) else "cpu",
             "seconds": round(sum(each.seconds for each in work), 4),
             "shards": sum(each.shards for each in work),
             "workers": len({worker for each in work for worker in each.workers}),

@@ -1,6 +1,7 @@
 """The jobs on each device."""
 
 import sys
+import threading
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -51,6 +52,7 @@ def tight(spread, n=600):
         pytest.param(np.sign(noise(300, 3)), 12, id="ties and copies"),
         pytest.param(1e150 * noise(100, 4), 5, id="huge"),
         pytest.param(1e-150 * noise(100, 4), 5, id="tiny"),
+        pytest.param((1e-40 * noise(100, 4)).astype(np.float32), 5, id="subnormal"),
         pytest.param(noise(400, 3), 200, id="large k"),
         pytest.param(noise(2, 1), 1, id="two rows"),
     ],
@@ -59,7 +61,11 @@ def test_neighbours_equal_brute_force(device, x, k):
     assert_exact(x, k, device=device, chunk_rows=256)
 
 
-@pytest.mark.parametrize("x", [noise(600, 32), tight(1e-2)], ids=["noise", "tight clusters"])
+@pytest.mark.parametrize(
+    "x",
+    [noise(600, 32), tight(1e-2), np.where(noise(600, 1, 1) > 0, noise(600, 32), 0)],
+    ids=["noise", "tight clusters", "half are one row, which is near all others"],
+)
 def test_the_card_leaves_the_host_no_row_to_search(gpu, monkeypatch, x):
     unsure, search_again = [], search.search_again
 
@@ -68,6 +74,7 @@ def test_the_card_leaves_the_host_no_row_to_search(gpu, monkeypatch, x):
         search_again(context, space, rows, chosen, *rest)
 
     monkeypatch.setattr(search, "search_again", counting)
+    monkeypatch.setattr(search, "search_clumps", lambda *arguments: None)
     assert_exact(x, 10, device="gpu")
     assert unsure == [0]
 
@@ -81,8 +88,8 @@ def test_a_space_and_its_panels_stay_on_the_card_between_shards(stand_in, monkey
 
     monkeypatch.setattr(search_cuda, "make_panel", counting)
     x = noise(600, 400)
-    assert_exact(x, 3, device="gpu", chunk_rows=100)
-    assert sorted(sizes) == [100] * 6 + [600]
+    assert_exact(x, 3, device="gpu", chunk_rows=75)
+    assert sorted(sizes) == [75] * 8 + [600]
     assert x.nbytes < stand_in.card.uploaded < 1.2 * x.nbytes
 
 
@@ -99,6 +106,34 @@ def test_running_out_of_memory_halves_the_tiles(stand_in):
     assert stand_in.card.refusals > 1
 
 
+@pytest.mark.parametrize("status", ["CUBLAS_STATUS_ALLOC_FAILED", "CUSOLVER_STATUS_ALLOC_FAILED"])
+def test_a_library_s_own_lack_of_memory_is_retried_too(gpu, monkeypatch, status):
+    errors, scan = [RuntimeError(status)], search_cuda.scan
+
+    def failing_once(*arguments):
+        if errors:
+            raise errors.pop()
+        scan(*arguments)
+
+    monkeypatch.setattr(search_cuda, "scan", failing_once)
+    assert_exact(noise(100, 8), 5, device="gpu")
+    assert not errors
+
+
+def test_each_thread_has_a_stream_of_its_own_and_the_pooled_allocator(stand_in, monkeypatch):
+    seen, scan = set(), search_cuda.scan
+
+    def watched(*arguments):
+        seen.add((threading.get_ident(), stand_in.current.stream, stand_in.current.allocator))
+        scan(*arguments)
+
+    monkeypatch.setattr(search_cuda, "scan", watched)
+    assert_exact(noise(400, 8), 5, device="gpu", chunk_rows=25)
+    threads, streams, allocators = map(set, zip(*seen, strict=True))
+    assert len(threads) == len(streams - {None}) == len(seen) > 1
+    assert allocators == {"pooled"}
+
+
 def test_a_card_with_no_room_at_all_fails_the_step(stand_in):
     stand_in.card.largest_array = 100
     with pytest.raises(RuntimeError, match="OutOfMemoryError"):
@@ -110,7 +145,7 @@ def test_a_card_with_no_room_at_all_fails_the_step(stand_in):
     [(240, 10, {}), (60, 90, {"preset": "paper", "heat.exact_units": 0, "rsa.exact_units": 20})],
     ids=["tall", "wide"],
 )
-def test_every_table_of_a_study_equals_the_cpu_s(gpu, n, width, settings):
+def test_every_table_of_a_study_equals_the_cpu_s(gpu, monkeypatch, n, width, settings):
     latent = noise(n, 3)
     latent[-5:] = latent[:5]
     spaces = {
@@ -119,12 +154,18 @@ def test_every_table_of_a_study_equals_the_cpu_s(gpu, n, width, settings):
     }
     items = pd.DataFrame({"item": [f"{i:03}" for i in range(n)], "label": np.arange(n) % 7})
     settings = {"flow.steps": 2, "matching.repeats": 2, "chunk_rows": 100, **settings}
-    on_gpu, on_cpu = (
-        embedgeom.run(spaces, items=items, settings=settings, device=each)
-        for each in ("gpu", "cpu")
-    )
+    on_cpu = embedgeom.run(spaces, items=items, settings=settings, device="cpu")
+
+    def namespace(context):
+        assert context.device == "gpu", "A step that uses `xp` must be declared `dense`."
+        return gpu
+
+    monkeypatch.setattr(worker.ShardContext, "xp", property(namespace))
+    on_gpu = embedgeom.run(spaces, items=items, settings=settings, device="gpu")
     assert_same_tables(on_gpu, on_cpu, 1e-4)
-    assert {step["device"] for step in on_gpu.manifest["steps"]} == {"gpu"}
+    on_card = {step["job"] for step in on_gpu.manifest["steps"] if step["device"] == "gpu"}
+    assert on_card >= {"neighbors", "curvature", "spectrum", "gw", "matching", "heat"}
+    assert not on_card & {"ricci", "flow"}
 
 
 def test_transport_on_a_gpu_worker_is_split_among_its_cores(stand_in, monkeypatch):
@@ -135,7 +176,7 @@ def test_transport_on_a_gpu_worker_is_split_among_its_cores(stand_in, monkeypatc
     monkeypatch.setattr(ricci, "edge_transports", lambda *a: parts.append(a[2]) or solve(*a))
     embedgeom.run({"a": noise(80, 4)}, jobs=["ricci"], device="gpu")
     assert pools == [6]
-    assert sorted(parts) == list(range(18))
+    assert sorted(parts) == list(range(16))
 
 
 @pytest.fixture

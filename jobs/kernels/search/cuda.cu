@@ -109,6 +109,15 @@ __global__ void offer(const Real* products, const Real* query_floors, const Real
     }
 }
 
+// CuPy compiles with subnormal floats flushed to zero, so those are widened from their bits.
+__device__ double widen(float value) {
+    const int bits = __float_as_int(value);
+    if (bits & 0x7f800000) return value;
+    return (bits < 0 ? -0x1p-149 : 0x1p-149) * (bits & 0x007fffff);
+}
+
+__device__ double widen(double value) { return value; }
+
 // Rank each query's candidates (-1 for none) by exact distance. Ties go to the lower row.
 // A line of `where` holds the positions in `values` of the query and then of its candidates.
 template <typename Real>
@@ -126,7 +135,7 @@ __global__ void rerank(const Real* values, int width, const int* where, const in
         const Real* other = values + static_cast<long long>(where[1 + at]) * width;
         double total = 0;
         for (int column = 0; column < width; ++column) {
-            const double difference = (static_cast<double>(own[column]) - other[column]) * scale;
+            const double difference = (widen(own[column]) - widen(other[column])) * scale;
             total += difference * difference;
         }
         lengths[at] = sqrt(total) / scale;

@@ -27,6 +27,8 @@ _UNROLL = 4
 # Centred values are under 2 in size. This lifts them to the top of float16's range.
 _GAIN = 2.0**13
 
+_SMALLEST_SINGLE = float(np.finfo(np.float32).smallest_normal)
+
 
 class GpuPanel(NamedTuple):
     values: Tensor
@@ -80,6 +82,11 @@ def make_panel(values: Tensor, centre: Tensor, scale: float, precision: DTypeLik
     return GpuPanel(rounded, (squares * (1 - error)).astype(sums))
 
 
+def without(panel: GpuPanel, is_left_out: Tensor) -> GpuPanel:
+    """The panel, with some rows that no list will take."""
+    return panel._replace(floors=namespace(is_left_out).where(is_left_out, np.inf, panel.floors))
+
+
 def scan(
     queries: GpuPanel, rows: Tensor, panel: GpuPanel, first_row: int, lists: GpuCandidates
 ) -> None:
@@ -89,7 +96,7 @@ def scan(
     _launch("offer", len(rows), *inputs, *lists[:4], lists.keys.shape[1], *lists[4:])
 
 
-def unpack(queries: GpuPanel, lists: GpuCandidates) -> tuple[Ints, Floats]:
+def unpack(queries: GpuPanel, lists: GpuCandidates, scale: float) -> tuple[Ints, Floats]:
     """Each row's candidates, padded with -1, and a squared distance that no other row is under."""
     xp = namespace(lists.rows)
     is_listed = xp.arange(lists.most) < lists.counts[:, None]
@@ -98,7 +105,9 @@ def unpack(queries: GpuPanel, lists: GpuCandidates) -> tuple[Ints, Floats]:
     # With a row a, any other at distance d has a length of at most |a| + d.
     limits = np.finfo(queries.values.dtype)
     share = 0.51 * float(limits.eps) + 1e-15
-    underflow = 2 * math.sqrt(queries.values.shape[1]) * float(limits.smallest_subnormal) + 1e-18
+    # CuPy flushes subnormal float32 numbers to zero: both the rows' values and the scores.
+    lost = float(limits.smallest_subnormal) + _SMALLEST_SINGLE * scale * _GAIN
+    underflow = 2 * math.sqrt(queries.values.shape[1]) * lost + 10 * math.sqrt(_SMALLEST_SINGLE)
     lengths = np.sqrt(to_host((queries.values.astype(np.float64) ** 2).sum(axis=1)))
     reach = np.sqrt(to_host(lists.bounds).view(np.float32), dtype=np.float64) * (1 - 1e-6)
     reach = np.maximum(reach - 2 * share * lengths - underflow, 0) / (1 + share)

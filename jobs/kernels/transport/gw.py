@@ -66,7 +66,7 @@ def _descend(x: Tensor, y: Tensor, means: Tensor, gain: float) -> tuple[Balanced
     """Iterate X'TYY' to a fixed point. The rows are centred: Sinkhorn absorbs the means' share."""
     xp, n = namespace(x), len(x)
     means = means @ y.T
-    state = xp.zeros_like(means), xp.zeros(n), xp.zeros(n)
+    state = xp.zeros_like(means), np.zeros(n), np.zeros(n)
     floor = 1e-9 * _norm(x) * _norm(y) ** 2 / n
     # One product with the Gram matrix costs less than two with a wide factor.
     factors = [y @ y.T] if 2 * y.shape[1] > n else [y, y.T]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embedgeom.jobs.kernels.arrays import namespace, on_host
+from embedgeom.jobs.kernels.arrays import namespace, on_host, to_host
 from embedgeom.jobs.kernels.compiled import vector_kernel
 from embedgeom.jobs.kernels.transport.anderson import Anderson
 from embedgeom.jobs.kernels.types import Floats, Tensor
@@ -23,7 +23,7 @@ class Balanced(NamedTuple):
     rows: Tensor
     kernel: Tensor
     columns: Tensor
-    potential: Tensor
+    potential: Floats
     """The columns' whole log scalings, which start the next call."""
     error: float
     """The mean error of the columns' sums. The rows' are exact."""
@@ -31,29 +31,32 @@ class Balanced(NamedTuple):
 
 
 def balance(
-    logits: Tensor, kernel: Tensor, potential: Tensor, tolerance: float, budget: int
+    logits: Tensor, kernel: Tensor, potential: Floats, tolerance: float, budget: int
 ) -> Balanced:
-    """Scale the rows and columns of exp(logits), which is square. `kernel` is space to work in."""
+    """Scale the rows and columns of exp(logits), which is square. `kernel` is space to work in.
+
+    The columns' scalings are worked out on the host: a card would spend its time on launches.
+    """
     xp = namespace(logits)
     iterations = 0
     while True:
-        _shift(logits, potential, kernel)
+        _shift(logits, xp.asarray(potential), kernel)
         xp.exp(kernel, out=kernel)
-        drift, mixer, least = xp.zeros_like(potential), Anderson(potential, 8), math.inf
-        while float(xp.abs(drift).max()) <= _LARGEST_DRIFT:
-            columns = xp.exp(drift)
+        drift, mixer, least = np.zeros_like(potential), Anderson(potential, 8), math.inf
+        while np.abs(drift).max() <= _LARGEST_DRIFT:
+            columns = xp.asarray(scalings := np.exp(drift))
             rows, sums = _scale_rows(kernel, columns)
-            error = float(xp.abs(sums * columns - 1).mean())
+            error = float(np.abs(sums * scalings - 1).mean())
             iterations += 1
             if error <= tolerance or iterations >= budget:
                 return Balanced(rows, kernel, columns, potential + drift, error, iterations)
-            plain = -xp.log(sums)
+            plain = -np.log(sums)
             # Mixing helps once the iteration is nearly linear, and must not leave that range.
             if error > min(2 * least, 0.3):
                 mixer.forget()
             least = min(1.05 * least, error)
             leap = mixer.propose(plain, plain - drift) - plain
-            drift = plain + leap / max(1.0, float(xp.abs(leap).max()))
+            drift = plain + leap / max(1.0, float(np.abs(leap).max()))
         potential = potential + drift
 
 
@@ -68,12 +71,12 @@ def _shift(logits: Tensor, potential: Tensor, out: Tensor) -> None:
     xp.maximum(out, _SMALLEST_LOG, out=out)
 
 
-def _scale_rows(kernel: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+def _scale_rows(kernel: Tensor, columns: Tensor) -> tuple[Tensor, Floats]:
     """The scalings that make the rows sum to 1, and the columns' sums before their own."""
     if on_host(kernel):
         return _scale_rows_in_one_pass(kernel, columns)
     rows = 1 / (kernel @ columns)
-    return rows, rows @ kernel
+    return rows, to_host(rows @ kernel)
 
 
 @vector_kernel

@@ -22,7 +22,7 @@ def scan(xp, x, n_queries, fewest, precision, panel_rows):
     for first in range(0, len(x), panel_rows):
         panel = cuda.make_panel(values[first : first + panel_rows], centre, scale, precision)
         cuda.scan(queries, xp.arange(n_queries, dtype=np.int32), panel, first, lists)
-    listed, bounds = cuda.unpack(queries, lists)
+    listed, bounds = cuda.unpack(queries, lists, scale)
     squares = cdist(x[:n_queries] * scale, x * scale, "sqeuclidean")
     np.fill_diagonal(squares, np.inf)
     return listed, bounds, squares

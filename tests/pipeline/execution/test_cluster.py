@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -10,7 +11,7 @@ from distributed import Client, LocalCluster, get_worker
 from threadpoolctl import threadpool_info
 
 import embedgeom
-from embedgeom.execution import cluster, dask_workers, gpus
+from embedgeom.execution import cluster, dask_workers, gpus, placement
 from embedgeom.execution.cluster import Hardware
 from embedgeom.execution.gpus import Card, NoCard
 from embedgeom.jobs.pairs import procrustes
@@ -63,17 +64,18 @@ def test_four_workers_share_the_work_and_equal_one(stand_in, monkeypatch):
     alone = embedgeom.run(sources, device="cpu", **study)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
     with cluster.start(Hardware("gpu")) as workers:
-        pids = {os.getpid(), *workers.client.run(os.getpid).values()}
+        client = workers.cards.all().client
+        pids = {os.getpid(), *client.run(os.getpid).values()}
         sockets = [each for pid in pids for each in psutil.Process(pid).net_connections()]
         assert len(pids) == 5
         assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
 
         for device in ("gpu", "cpu"):
-            found = embedgeom.run(sources, device=device, client=workers.client, **study)
+            found = embedgeom.run(sources, device=device, client=client, **study)
             steps = found.manifest["steps"]
             for job in ("neighbors", "curvature"):
                 assert max(each["workers"] for each in steps if each["job"] == job) == 4, job
-            assert {each["device"] for each in steps} == {device}
+            assert {each["device"] for each in steps} == {device, "cpu"}
             assert_same_tables(found, alone, 1e-4 if device == "gpu" else 1e-9)
 
 
@@ -133,17 +135,60 @@ def test_asking_for_a_gpu_without_one_is_an_error(no_driver, workers):
         choice(Hardware("gpu", workers))
 
 
-def test_auto_takes_a_card_that_works(stand_in):
-    workers, said = choice(Hardware())
-    assert (workers.resources.device, workers.resources.card_memory) == ("gpu", 8 * 10**9)
+def test_auto_loads_nothing_of_cuda_for_a_small_study(stand_in, monkeypatch):
+    monkeypatch.setattr(gpus, "count", None)
+    results = embedgeom.run(spaces(200, 2), jobs=["dimension", "cka"])
+    assert {step["device"] for step in results.manifest["steps"]} == {"cpu"}
+
+
+@pytest.fixture
+def search_repays_a_card(monkeypatch):
+    monkeypatch.setattr(placement, "_SMALLEST_FLOPS", 10**6)
+    monkeypatch.setattr(placement, "_START_SECONDS", 0)
+
+
+@pytest.mark.usefixtures("search_repays_a_card")
+def test_auto_gives_a_card_only_the_large_steps_and_starts_no_cluster_for_them(
+    stand_in, monkeypatch
+):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    monkeypatch.setattr(dask_workers, "local", None)
+    steps = embedgeom.run(spaces(200, 2), jobs=["dimension", "cka"]).manifest["steps"]
+    assert {step["job"] for step in steps if step["device"] == "gpu"} == {"neighbors"}
+
+
+def test_the_host_keeps_all_its_cores_beside_a_card(stand_in, monkeypatch):
+    monkeypatch.setattr("dask.system.CPU_COUNT", 16)
+    workers, said = choice(Hardware("gpu"))
+    cards = workers.cards.all()
+    assert (workers.slots, workers.resources.device) == (16, "cpu")
+    assert (cards.slots, cards.resources.device, cards.resources.card_memory) == (4, "gpu", 8e9)
     assert said == "Running on 1 GPU (Stand-in, 8GB free)."
 
 
-def test_auto_leaves_a_card_that_does_not(stand_in):
-    stand_in.card.largest_array = 0
-    workers, said = choice(Hardware())
-    assert workers.resources.device == "cpu"
-    assert "Out of memory" in said
+@pytest.mark.usefixtures("search_repays_a_card")
+def test_auto_leaves_a_card_that_does_not_work(stand_in):
+    stand_in.card.largest_array, said = 0, []
+    with cluster.start(Hardware(), said.append) as workers:
+        assert workers.cards.all() is None
+    assert "Out of memory" in said[-1]
+    results = embedgeom.run(spaces(200, 1), jobs=["dimension"])
+    assert not results.failed
+    assert {step["device"] for step in results.manifest["steps"]} == {"cpu"}
+
+
+def test_a_space_has_one_card_unless_it_would_keep_the_others_waiting():
+    def homes(*flops):
+        steps = [
+            SimpleNamespace(key=f"{space}{part}", spaces=(space,), flops=each)
+            for space, each in zip("abcd", flops, strict=False)
+            for part in (1, 2)
+        ]
+        return placement.homes(steps, 2)
+
+    assert homes(30, 20, 10) == {"a1": 0, "a2": 0, "b1": 1, "b2": 1, "c1": 1, "c2": 1}
+    assert homes(1000, 10) == {"b1": 0, "b2": 0}
+    assert homes(10) == {}
 
 
 @pytest.mark.parametrize(

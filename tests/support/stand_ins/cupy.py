@@ -6,6 +6,8 @@ listed below, each of which CuPy has. New arrays are filled with rubbish.
 
 import operator
 import os
+import threading
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import kernels_on_host
@@ -145,7 +147,37 @@ def empty_like(values):
 
 
 def get_default_memory_pool():
-    return SimpleNamespace(free_all_blocks=lambda: None)
+    return SimpleNamespace(free_all_blocks=lambda: None, malloc="pooled")
+
+
+class _Thread(threading.local):
+    stream = allocator = None
+
+
+current = _Thread()
+
+
+class Stream:
+    def __init__(self, *, non_blocking):
+        assert non_blocking
+
+    def __enter__(self):
+        current.stream = self
+
+    def __exit__(self, *error):
+        current.stream = None
+
+    def synchronize(self):
+        pass
+
+
+@contextmanager
+def using_allocator(allocator):
+    current.allocator = allocator
+    try:
+        yield
+    finally:
+        current.allocator = None
 
 
 def _count_devices():
@@ -155,6 +187,9 @@ def _count_devices():
 
 
 cuda = SimpleNamespace(
+    Stream=Stream,
+    get_current_stream=lambda: current.stream,
+    using_allocator=using_allocator,
     cublas=kernels_on_host,
     get_cublas_handle=lambda: 1,
     runtime=SimpleNamespace(
