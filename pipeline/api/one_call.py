@@ -13,7 +13,7 @@ from embedgeom.api.keywords import STUDY_KEYWORDS, Call
 from embedgeom.execution import cluster
 from embedgeom.execution.engine import Engine
 from embedgeom.execution.worker import Failure, ShardContext, Skipped
-from embedgeom.ingest import open_source
+from embedgeom.ingest import open_sources
 from embedgeom.ingest.source import Source
 from embedgeom.jobs import registry
 from embedgeom.jobs.job import Outcome
@@ -112,7 +112,7 @@ def session(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) ->
     check_single(*sources.values())
     study = _study(job, sources, settings)
     variant = variants(study)[0]
-    opened = [open_source(spec, unnamed) for spec in study.space]
+    opened = open_sources(study.space, unnamed)
     with bare_session(hardware, study.chunk_rows) as bare:
         scans = scan(opened, bare.engine.workers.executor, hashed=False)
         made = [

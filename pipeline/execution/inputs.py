@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from embedgeom.execution.cluster import Workers
 from embedgeom.execution.pool import Pool, threads
 from embedgeom.execution.progress import Progress
-from embedgeom.ingest import open_source
+from embedgeom.ingest import open_sources
 from embedgeom.ingest.source import ArrayRows, Source
 from embedgeom.jobs.steps import Note
 from embedgeom.planning.prepare import Input, Scan, scan
@@ -47,7 +47,7 @@ def read_inputs(study: Study, store: Store, workers: Pool, *, guess: bool = Fals
 
     With `guess`, a large file is taken to be as the last run found it.
     """
-    sources = [open_source(spec) for spec in study.space]
+    sources = open_sources(study.space)
     hints = store.load_many(map(_hint, study.space, sources))
     known = [_without_reading(*each, guess) for each in zip(sources, hints, strict=True)]
     unknown = [source for source, each in zip(sources, known, strict=True) if each is None]

@@ -4,6 +4,6 @@
 rows, and joins tables on them. `kinds` decides which numbers are the space.
 """
 
-from embedgeom.ingest.opening import open_source
+from embedgeom.ingest.opening import open_source, open_sources
 
-__all__ = ["open_source"]
+__all__ = ["open_source", "open_sources"]

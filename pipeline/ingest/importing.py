@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from embedgeom.ingest.names import column_order
 from embedgeom.ingest.opening import open_as_saved, with_classes
-from embedgeom.ingest.source import Rows, Source, hash_block, row_blocks
+from embedgeom.ingest.source import Rows, Source, hash_block, row_blocks, with_columns
 from embedgeom.ingest.stored import StoredSpace, blocks_from, has_space, read_space, write_space
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import digest
@@ -36,8 +36,7 @@ def import_space(
         "fingerprints": [*earlier.get("fingerprints", []), fingerprint],
         "dimensions": dimensions,
     }
-    order = column_order(dimensions, source.dimensions)
-    blocks = (block[:, order] for block in blocks_from(source.rows, 0))
+    blocks = blocks_from(with_columns(source.rows, column_order(dimensions, source.dimensions)), 0)
     # Whether -1 is a class depends on the other labels, which an append may add to.
     items = source.items if spec.unlabelled else saved.items
     write_space(to, blocks, items, provenance=provenance, append=append, replace=replace)

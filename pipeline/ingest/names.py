@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ _INDEX = re.compile(r"|#|_?index|idx|level_0|unnamed:_\d+|__(index_level_\d+|nul
 _ID_LIKE = re.compile(r"(?i:(^|[\W_])(u?u?ids?|idx|index|key|no|number)$)|[a-z]I[dD]$")
 
 
+@lru_cache(2**15, typed=True)
 def plain(name: Any) -> str:
     """`Item A` and `item-a` are both `item_a`."""
     return re.sub(r"[\s-]+", "_", str(name).strip().lower())
@@ -70,13 +72,13 @@ def counts_rows(cells: pa.Array) -> bool:
 
 
 def is_distinct(cells: pa.Array) -> bool:
-    return bool(pc.count_distinct(cells).as_py() == len(cells))
+    return not cells.null_count and len(pc.unique(cells)) == len(cells)
 
 
-def column_order(wanted: Sequence[str] | None, found: Sequence[str] | None) -> Any:
-    """The index that puts columns in the wanted order, if both sides have the same names."""
+def column_order(wanted: Sequence[str] | None, found: Sequence[str] | None) -> list[int] | None:
+    """Where the wanted columns stand, if both sides have the same names in different orders."""
     if not (wanted and found) or list(wanted) == list(found) or set(wanted) != set(found):
-        return slice(None)
+        return None
     places = {name: at for at, name in enumerate(found)}
     return [places[name] for name in wanted]
 

@@ -1,7 +1,7 @@
 """From a space's settings to its `Source`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from embedgeom.ingest.identity.labels import classes_only
 from embedgeom.ingest.kinds.bundles import chosen_array
 from embedgeom.ingest.kinds.errors import not_vectors
 from embedgeom.ingest.kinds.vectors import matrix_kind, vectors_of
-from embedgeom.ingest.source import ArrayRows, Items, Source
+from embedgeom.ingest.source import ArrayRows, Items, Source, with_columns
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.space import EdgeValues, SpaceSpec
 from embedgeom.storage.urls import Location
@@ -33,6 +33,18 @@ def open_source(spec: SpaceSpec, unnamed: EdgeValues | None = None) -> Source:
     `unnamed` is what a graph's values are when neither their name nor the space says.
     """
     return with_classes(open_as_saved(spec, unnamed), spec)
+
+
+def open_sources(specs: Iterable[SpaceSpec], unnamed: EdgeValues | None = None) -> list[Source]:
+    """Spaces whose dimensions have the same names get them in one order, that of the first."""
+    sources = [open_source(spec, unnamed) for spec in specs]
+    orders: dict[frozenset[str], Sequence[str]] = {}
+    for at, source in enumerate(sources):
+        own = source.dimensions
+        if own and (first := orders.setdefault(frozenset(own), own)) != own:
+            rows = with_columns(source.rows, names.column_order(first, own))
+            sources[at] = replace(source, rows=rows, block_hashes=None)
+    return sources
 
 
 def with_classes(source: Source, spec: SpaceSpec) -> Source:

@@ -1,7 +1,7 @@
 """What every reader hands to the pipeline."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal, Protocol
@@ -40,6 +40,27 @@ class ArrayRows:
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         return self.values[start:stop]
+
+
+@dataclass(frozen=True, eq=False)
+class _Reordered:
+    rows: Rows
+    columns: Sequence[int]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.shape
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return self.rows.read(start, stop).take(self.columns, axis=1)
+
+
+def with_columns(rows: Rows, order: Sequence[int] | None) -> Rows:
+    """The rows with their columns in this order, if one is given."""
+    if order is None:
+        return rows
+    reordered = _Reordered(rows, order)
+    return ArrayRows(reordered.read(0, rows.shape[0])) if isinstance(rows, ArrayRows) else reordered
 
 
 class Certainty(IntEnum):

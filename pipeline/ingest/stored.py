@@ -54,7 +54,8 @@ class StoredSpace:
         return None if self.chunks is None else tuple(chunk.block_hash for chunk in self.chunks)
 
     def as_array(self) -> Array:
-        return Array(self.rows, stored_items.to_frame(self.items), block_hashes=self.block_hashes)
+        about, named = stored_items.to_frame(self.items), self.provenance.get("dimensions")
+        return Array(self.rows, about, self.block_hashes, dimensions=named and tuple(named))
 
 
 def has_space(url: Location) -> bool:

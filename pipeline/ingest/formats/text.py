@@ -12,6 +12,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,8 @@ from embedgeom.schemas.errors import InputError
 from embedgeom.storage.files import reading
 from embedgeom.storage.urls import Location, is_local, locate, redacted
 
-_HEAD_LINES = 24
+_FEWEST_HEAD_LINES = 24
+_MOST_HEAD_LINES = 1024
 _HEAD_CHARACTERS = 2**16
 
 
@@ -40,6 +42,8 @@ class _Text:
     delimiter: str
     has_quoting: bool
     width: int
+    is_ragged: bool
+    """Whether its lines differ in width. Those of a triangle grow to the end."""
     start: int = 0
     """The line, from 0, at which the table starts."""
     header: Sequence[str] | None = None
@@ -51,9 +55,8 @@ class _Text:
 
     def whole(self) -> pd.DataFrame:
         with reading(self.url):
-            # The lines of a triangle grow to the end.
-            last = list(deque(filter(str.strip, _lines(self.url)), 1))
-            width = max(self.width, text_layout.widest(last, self.delimiter, self.has_quoting))
+            last = list(deque(filter(str.strip, _lines(self.url)), 1)) if self.is_ragged else []
+            width = max([self.width, *text_layout.widths(last, self.delimiter, self.has_quoting)])
             parsed = self.parse(self.start, dict.fromkeys(range(width), TEXT))
         cells = self.tidy(pd.DataFrame({name: _trimmed(each) for name, each in parsed.items()}))
         self._check_count(len(cells) - 1)
@@ -171,7 +174,8 @@ def _head(url: str) -> list[str]:
     lines, size = [], 0
     for line in _lines(url):
         lines.append(line)
-        if (size := size + len(line)) > _HEAD_CHARACTERS and len(lines) >= _HEAD_LINES:
+        size += len(line)
+        if len(lines) >= (_FEWEST_HEAD_LINES if size > _HEAD_CHARACTERS else _MOST_HEAD_LINES):
             break
     if any("\0" in line for line in lines):
         raise UnicodeError
@@ -183,11 +187,12 @@ def _head(url: str) -> list[str]:
 def _sampled(url: str, lines: Sequence[str]) -> Table:
     n_words = text_layout.word_count(lines)
     delimiter = " " if n_words else text_layout.delimiter_of(lines)
-    # Numbers alone have no quotes, which spares most large files a pass.
-    has_words = re.search(r"[^-+.\deE\s,;|]", "".join(lines[len(lines) // 2 :]))
-    is_literal = n_words or (has_words and text_layout.quotes_are_text(_lines(url), delimiter))
-    width = text_layout.widest(lines, delimiter, not is_literal)
-    file = _Text(url, delimiter, not is_literal, width)
+    is_literal = n_words or (
+        _has_quotes(url, lines) and text_layout.quotes_are_text(_lines(url), delimiter)
+    )
+    widths = text_layout.widths(lines, delimiter, not is_literal)
+    width = max(widths)
+    file = _Text(url, delimiter, not is_literal, width, is_ragged=len(set(widths[-3:])) > 1)
     head = file.parse(0, dict.fromkeys(range(width), object), len(lines))
     rows = [[cell.strip() for cell in row] for row in head.to_numpy(na_value="")]
     if n_words:
@@ -201,6 +206,13 @@ def _sampled(url: str, lines: Sequence[str]) -> Table:
     cells = file.tidy(pd.DataFrame(texts, head.index[file.start :], dtype=object))
     file = replace(file, filled=cells.columns.tolist())
     return Table(cells.set_axis(pd.RangeIndex(cells.shape[1]), axis=1), named=False, file=file)
+
+
+def _has_quotes(url: str, head: Sequence[str]) -> bool:
+    if not re.search(r"[^-+.\deE\s,;|]", "".join(head[len(head) // 2 :])):
+        return False  # Numbers alone have none, which spares most large files a pass.
+    with _opened(url) as file:
+        return any(b'"' in block for block in iter(partial(file.read, 2**20), b""))
 
 
 def _opened(url: str) -> Any:

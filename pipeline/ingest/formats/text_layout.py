@@ -12,7 +12,7 @@ Row = Sequence[str]
 
 # In order of preference: decimal commas may stand between the first three.
 _DELIMITERS = ("\t", ";", "|", ",")
-_COMMENT = re.compile(r"[#%]+(\s|$)")
+_COMMENT = re.compile(r"[#%]+(\s|$)|sep=.$")  # The last is Excel's.
 _QUOTED = re.compile(r'"(?<![^\n\t;|, ]")(?:[^"]|"")*+"')
 _WITH_ATTRIBUTES = re.compile(r"[^\s,;]+([\s,;])[^\s,;]+\1\{('.*)?\}\s*")
 
@@ -22,8 +22,8 @@ def delimiter_of(lines: Sequence[str]) -> str:
     lines = _records([line for line in lines if not _COMMENT.match(line)])
 
     def agreement(delimiter: str) -> int:
-        widths = [width for line in lines if (width := _width(line, delimiter)) > 1]
-        return max(Counter(widths).values()) if widths and 3 * len(widths) > len(lines) else 0
+        split = [width for width in widths(lines, delimiter, False) if width > 1]
+        return max(Counter(split).values()) if 3 * len(split) > len(lines) else 0
 
     best = max(_DELIMITERS, key=agreement)
     # Names hold spaces too, so spaces must split the first line as well as the others.
@@ -32,8 +32,8 @@ def delimiter_of(lines: Sequence[str]) -> str:
     return best if agreement(best) else ","
 
 
-def widest(lines: Sequence[str], delimiter: str, has_quoting: bool) -> int:
-    return max(_width(line, delimiter) for line in (_records(lines) if has_quoting else lines))
+def widths(lines: Sequence[str], delimiter: str, has_quoting: bool) -> list[int]:
+    return [_width(line, delimiter) for line in (_records(lines) if has_quoting else lines)]
 
 
 def quotes_are_text(lines: Iterable[str], delimiter: str) -> bool:

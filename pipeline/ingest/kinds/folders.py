@@ -17,7 +17,7 @@ from embedgeom.ingest.formats import registry
 from embedgeom.ingest.formats.folders import partition_values
 from embedgeom.ingest.kinds.vectors import vectors_of
 from embedgeom.ingest.names import column_order, is_index, listing
-from embedgeom.ingest.source import Rows
+from embedgeom.ingest.source import Rows, with_columns
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage.urls import suffix
 
@@ -48,8 +48,6 @@ class _FileRows:
 @dataclass(frozen=True, eq=False)
 class _StackedRows:
     parts: Sequence[Rows]
-    orders: Sequence[Any]
-    """Where each part has the first one's columns."""
     starts: Sequence[int]
     shape: tuple[int, int]
 
@@ -59,8 +57,7 @@ class _StackedRows:
             part, first = self.parts[at], self.starts[at]
             if first >= stop:
                 break
-            block = part.read(max(start - first, 0), min(stop - first, part.shape[0]))
-            blocks.append(block[:, self.orders[at]])
+            blocks.append(part.read(max(start - first, 0), min(stop - first, part.shape[0])))
         return np.concatenate(blocks) if blocks else np.empty((0, self.shape[1]))
 
 
@@ -143,12 +140,14 @@ def _stacked(batches: Mapping[str, Array], request: Request) -> Array:
                 "does not. Give the dimensions the same names in every part."
             )
     *starts, n_rows = accumulate((batch.rows.shape[0] for batch in batches.values()), initial=0)
-    orders = [column_order(first.dimensions, batch.dimensions) for batch in batches.values()]
-    parts = [batch.rows for batch in batches.values()]
+    parts = [
+        with_columns(batch.rows, column_order(first.dimensions, batch.dimensions))
+        for batch in batches.values()
+    ]
     about = pd.concat(abouts.values(), ignore_index=True)
     return replace(
         first,
-        rows=_StackedRows(parts, orders, starts, (n_rows, width)),
+        rows=_StackedRows(parts, starts, (n_rows, width)),
         about=about if about.shape[1] else None,
         block_hashes=None,
         part=" of ".join(filter(None, [first.part, f"{len(batches):,} files"])),

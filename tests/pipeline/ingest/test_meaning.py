@@ -26,7 +26,11 @@ from scipy.spatial.distance import pdist, squareform
 
 import embedgeom
 from embedgeom import InputError
+from embedgeom.ingest import open_sources
+from embedgeom.ingest.formats import text
+from embedgeom.ingest.importing import import_space
 from embedgeom.ingest.starter import starter_study
+from embedgeom.schemas.space import SpaceSpec
 from support.vectors import ignore_notes
 
 # Eighths, which every format and number type holds exactly.
@@ -80,6 +84,17 @@ def test_a_first_line_with_data_is_no_title(load, write, first):
     assert_array_equal(opened.values[1:], X)
 
 
+def test_excel_s_line_that_names_the_delimiter_is_no_row(load, write):
+    assert load(write(f"sep=;\n{lines(IDS, ';')}")).ids == IDS
+
+
+def test_a_triangle_is_wider_than_its_first_lines(load, write, monkeypatch):
+    monkeypatch.setattr(text, "_MOST_HEAD_LINES", 8)
+    matrix = squareform(pdist(X, "cityblock"))
+    triangle = "".join(",".join(map(str, row[: at + 1])) + "\n" for at, row in enumerate(matrix))
+    assert_array_equal(load(write(triangle), kind="distance").values, matrix)
+
+
 @pytest.mark.parametrize("counts", ["30 6\n", ""], ids=["word2vec", "GloVe"])
 def test_word_vectors(load, write, counts):
     tokens = ["the", ",", '"', "#", "NA", "1", "'", *IDS[7:]]
@@ -117,6 +132,16 @@ def test_parts_are_stacked_by_column_name(load, ending):
     for name, part in (("0", WIDE[:10]), ("1", WIDE.iloc[10:, ::-1])):
         getattr(part, f"to_{ending}")(f"x/{name}.{ending}", index=False)
     assert_array_equal(load("x").values, X)
+
+
+def test_spaces_with_the_same_dimensions_get_them_in_one_order():
+    backwards = WIDE.iloc[:, ::-1]
+    backwards.to_parquet("x.parquet")
+    import_space(SpaceSpec(name="x", source="x.parquet"), "x.zarr")
+    given = [WIDE, backwards, "x.parquet", "x.zarr"]
+    for source in open_sources(SpaceSpec(name="x", source=each) for each in given):
+        assert_array_equal(source.rows.read(0, len(X)), X)
+        assert source.block_hashes is None
 
 
 def spark_folder(path):
