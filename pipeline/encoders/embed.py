@@ -143,8 +143,8 @@ def embed(
             )
             adopt_old_parts(pool, setup, contents)
             drop_outdated(pool, setup, list(contents.items()))
-            pending = _pending(contents, caches)
-            reasons = _compute(pool, setup, pending, progress or (lambda done, total: None))
+            pending, layers = _pending(contents, caches)
+            reasons = _compute(pool, setup, pending, layers, progress or (lambda done, total: None))
 
             skipped |= {item: reasons[f.hash] for item, f in readable.items() if f.hash in reasons}
             _check_skipped(skipped, items, corpus.origin, encoding.max_skipped)
@@ -216,22 +216,29 @@ def _fingerprint(
     )
 
 
-def _pending(contents: dict[str, Content], caches: Sequence[VectorCache]) -> dict[str, Content]:
-    """What some layer lacks."""
-    hashes = ({h for rows in cache.index().values() for h in rows.hashes} for cache in caches)
-    stored = set.intersection(*hashes)
-    return {name: content for name, content in contents.items() if name not in stored}
+def _pending(
+    contents: dict[str, Content], caches: Sequence[VectorCache]
+) -> tuple[dict[str, Content], list[int]]:
+    """What some layer lacks, and which layers lack anything."""
+    lacking = [
+        contents.keys() - {h for rows in cache.index().values() for h in rows.hashes}
+        for cache in caches
+    ]
+    hashes = set().union(*lacking)
+    pending = {name: content for name, content in contents.items() if name in hashes}
+    return pending, [layer for layer, own in enumerate(lacking) if own]
 
 
 def _compute(
     pool: Executor,
     setup: worker.Setup,
     pending: dict[str, Content],
+    layers: Sequence[int],
     progress: Callable[[int, int], None],
 ) -> dict[str, str]:
     """Have workers embed and store what is pending. Returns why any hashes were skipped."""
     tasks = _tasks(list(pending.items()), BATCHES_A_TASK * setup.encoder.encoding.batch_size)
-    sizes = {pool.submit(worker.embed_part, setup, task): len(task) for task in tasks}
+    sizes = {pool.submit(worker.embed_part, setup, task, layers): len(task) for task in tasks}
     reasons: dict[str, str] = {}
     done = 0
     try:

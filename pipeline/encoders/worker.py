@@ -67,8 +67,10 @@ def fingerprint(contents: Sequence[Content]) -> list[Fingerprint | str]:
     return results
 
 
-def embed_part(setup: Setup, items: Sequence[tuple[str, Content]]) -> dict[str, str]:
-    """Embed (hash, content) items and store their vectors. Returns why any were skipped."""
+def embed_part(
+    setup: Setup, items: Sequence[tuple[str, Content]], layers: Sequence[int]
+) -> dict[str, str]:
+    """Embed (hash, content) items and store these layers. Returns why any were skipped."""
     skipped: dict[str, str] = {}
     hashes: list[str] = []
     batches = []
@@ -87,9 +89,9 @@ def embed_part(setup: Setup, items: Sequence[tuple[str, Content]]) -> dict[str, 
         samples = usable((spare_cores.map if on_gpu else map)(partial(_prepare, setup), items))
         while batch := list(islice(samples, setup.encoder.encoding.batch_size)):
             batches.append(_encode(setup, batch))
-    for layer, cache in enumerate(setup.caches if batches else ()):
+    for layer in layers if batches else ():
         vectors = np.concatenate([batch[layer] for batch in batches], dtype=np.float32)
-        cache.write(CachedRows(hashes, model(setup).facts), vectors)
+        setup.caches[layer].write(CachedRows(hashes, model(setup).facts), vectors)
     return skipped
 
 

@@ -153,6 +153,15 @@ def test_all_layers_come_from_one_pass(save, photos, to, monkeypatch):
         assert_same(Space.at(url), [each[layer].mean(1) for each in states])
 
 
+def test_another_layer_leaves_the_stored_ones_untouched(save, photos, tmp_path, to):
+    encoder = f"hf:{save(hf.Dinov2Model(hf.Dinov2Config(**VISION)), image_processor())}"
+    written = []
+    for layers in ([1], [1, 2]):
+        assert embed(str(photos), Encoding(encoder=encoder, layer=layers), to).n_embedded == 12
+        written.append({path: path.stat().st_mtime_ns for path in tmp_path.glob("*layer1*/**/*")})
+    assert written[0] == written[1] != {}
+
+
 def test_threads_share_one_model(save, photos, to, monkeypatch):
     monkeypatch.undo()  # Back to many small tasks.
     model = hf.Dinov2Model(hf.Dinov2Config(**VISION))
