@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from embedgeom.jobs import search, units
 from embedgeom.jobs.kernels.search import duplicates as kernels
-from embedgeom.jobs.kernels.search.exact import Lists, empty_lists, keep_allowed
+from embedgeom.jobs.kernels.search.exact import Lists, empty_lists, keep_allowed, search_vectors
 from embedgeom.jobs.kernels.search.tiles import unit_scale
 from embedgeom.jobs.search.fallback import search_again
 from embedgeom.jobs.search.lists import Neighbors, join_lists, write_lists
@@ -22,6 +22,7 @@ from embedgeom.jobs.steps import (
     Shard,
     Step,
     single_shard,
+    split_range,
     step,
 )
 from embedgeom.schemas.records import Array, Record
@@ -33,6 +34,10 @@ _SCALE_NEIGHBOR = 10
 _SPARE = 6
 
 _BLOCK_ROWS = 2**15
+
+# Above this many rows, a few of them estimate the median spacing to within a few percent.
+_SEARCHED_ROWS = 4096
+_PROBES = 64
 
 
 class Groups(Record):
@@ -70,6 +75,48 @@ def groups(space: Space) -> Step:
     """The step whose result is the space's `Groups`."""
     neighbors = search.nearest(space, _SCALE_NEIGHBOR + _SPARE)
     return _group(space.rows, neighbors, space.duplicate_tolerance).costing(memory=64 * space.n)
+
+
+def radius(space: Space) -> Step:
+    """The step whose result is `Groups.threshold`, or for many rows an estimate with no search."""
+    if space.kind != "vectors" or space.n <= _SEARCHED_ROWS:
+        return _threshold(groups(space))
+    probed = _probe(space.rows, space.duplicate_tolerance, space.config.seed)
+    return probed.costing(memory=64 * space.n, flops=8 * _PROBES * space.n * (space.width or 0))
+
+
+@step("duplicates", version=1)
+def _threshold(context: Context, grouped: Groups) -> float:
+    return grouped.threshold
+
+
+@step("duplicates", version=1)
+def _probe(layout: Layout, space: Prepared, tolerance: float, seed: int) -> Rounds[float]:
+    is_original, probes = yield from single_shard(_draw_probes, space, seed)
+    if len(probes) == 1:
+        return 0.0
+    k = min(_SCALE_NEIGHBOR, len(probes) - 1)
+    blocks = layout.blocks(space.n, -(-space.n // layout.slots))
+    nearest = yield [Shard(_search_block, space, is_original, probes, rows, k) for rows in blocks]
+    return tolerance * float(np.median(np.sort(np.hstack(nearest))[:, k - 1]))
+
+
+def _draw_probes(context: Context, space: Prepared, seed: int) -> tuple[Array, NDArray[Any]]:
+    assert space.fingerprints is not None
+    originals = np.unique(context.read(space.fingerprints), return_index=True)[1]
+    probes = np.sort(np.random.default_rng(seed).permutation(originals)[:_PROBES])
+    return context.write(np.isin(np.arange(space.n), originals)), probes.astype(np.int32)
+
+
+def _search_block(
+    context: Context, space: Prepared, allowed: Array, probes: NDArray[Any], block: slice, k: int
+) -> NDArray[Any]:
+    queries, lists = context.take(space.values, probes), empty_lists(len(probes), k)
+    scale, is_allowed = unit_scale(space.magnitude), context.read(allowed)
+    for rows in split_range(block, min(1024, context.memory // (8 * space.values.row_bytes))):
+        others = context.read(space.values, rows)
+        search_vectors(queries, probes, others, rows.start, is_allowed[rows], scale, lists)
+    return lists.distances
 
 
 def distinct(space: Space, k: int) -> Step:

@@ -19,6 +19,7 @@ _FAMILIES = [
 # The order in which jobs run and their columns stand. Others follow by name, plug-ins last.
 _ORDER = (
     *("neighbors", "dimension", "curvature", "compactness", "spectrum"),
+    *("verification", "retrieval"),
     *("graph", "ricci", "flow", "features"),
     *("cka", "gw", "matching", "heat", "rsa", "agreement", "mutual_knn", "procrustes"),
     *("uncertainty", "correlate", "stability", "sketch"),

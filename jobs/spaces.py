@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -67,6 +67,13 @@ class Labels:
     """Each row's position in `names`, or -1 for no label."""
 
 
+class Trials(NamedTuple):
+    pairs: NDArray[np.int32]
+    """Two rows a trial."""
+    same: NDArray[np.bool_]
+    n_dropped: int
+
+
 @dataclass(frozen=True, eq=False)
 class Space:
     name: str
@@ -77,6 +84,8 @@ class Space:
     """The step whose result is the space's `Prepared` values."""
     config: Config
     duplicate_tolerance: float
+    trials: Callable[[str], Trials]
+    """Reads a file of trials between the items of the whole space."""
     ids: pa.Array | None = None
     row_numbers: NDArray[Any] | None = None
     """Each row's number in the source, if some were moved or left out."""
@@ -84,6 +93,8 @@ class Space:
     labels: Labels | None = None
     features: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     """The numeric columns of `items`, in the order of the rows; NaN where a cell is empty."""
+    texts: Mapping[str, pa.Array] = field(default_factory=dict)
+    """Its columns of text, in the source's order: `numbers` picks the rows'."""
     is_cut: bool = False
     """Whether it was cut to a pair's units."""
 

@@ -6,6 +6,8 @@ from .api.graph_measures import neighbor_graph as neighbor_graph
 from .api.graph_measures import ollivier_ricci as ollivier_ricci
 from .api.graph_measures import ricci_flow as ricci_flow
 from .api.graph_measures import rsa as rsa
+from .api.label_measures import retrieval as retrieval
+from .api.label_measures import verification as verification
 from .api.measures import cka as cka
 from .api.measures import compactness as compactness
 from .api.measures import curvature as curvature
@@ -26,6 +28,7 @@ from .api.reading import read_space as read_space
 from .api.results import Results as Results
 from .api.results import open_results as open_results
 from .api.runner import run as run
+from .api.scores import error_rates as error_rates
 from .api.study import Study as Study
 from .schemas.errors import InputError as InputError
 from .schemas.versions import __version__ as __version__

@@ -96,7 +96,7 @@ def _pick(context: Context, values: Array, rows: Ints) -> Array:
     return context.write(np.concatenate(picked))
 
 
-def _pieces(
+def pieces(
     context: Context, values: Array, block: slice, size: int
 ) -> Iterator[tuple[Ints, Floats]]:
     """A block's row numbers and values, a few at a time. Each chunk is read once."""
@@ -126,7 +126,7 @@ def _compare(
     new = exchange.side(added, values, centre, scale, k)
     links = []
     size = min(_LARGEST_PIECE, context.memory // (4 * _row_bytes(space, k)))
-    for rows, values in _pieces(context, space.values, block, size):
+    for rows, values in pieces(context, space.values, block, size):
         piece = exchange.side(rows, values, centre, scale, k, radii[rows - block.start])
         exchange.exchange(new, piece, scale)
         links.append(exchange.links(piece))

@@ -33,6 +33,7 @@ _OPTIONAL = ("cupy", "dask-cuda", "cudf", "dask-cudf", "cuml", "faiss")
 # Enough for the sparse eigensolver, which smaller graphs do not reach.
 _ROWS = 800
 _K = 20
+_LABELLED = {"labels": np.arange(_ROWS) % 9}
 
 Values = NDArray[np.float64]
 
@@ -54,6 +55,11 @@ class Check:
 
 def _neighbors(**options: Any) -> Values:
     return np.hstack(knn(_spaces()[0], _K, **options))
+
+
+def _queries(**options: Any) -> Values:
+    x = _spaces()[0]
+    return np.hstack(knn(x[100:], _K, queries=x[:100], **options))
 
 
 def _tables(device: Device, **options: Any) -> Values:
@@ -79,7 +85,10 @@ CHECKS: dict[str, Callable[..., Values]] = {
         1,
         {"method": "pointwise", "k": _K, "m": 3},
     ),
-    "compactness": Check("compactness", ("intra", "inter"), 1, {"labels": np.arange(_ROWS) % 9}),
+    "queries": _queries,
+    "compactness": Check("compactness", ("intra", "inter"), 1, _LABELLED),
+    "verification": Check("verification", ("verification_eer", "min_dcf"), 1, _LABELLED),
+    "retrieval": Check("retrieval", ("rank1", "mean_ap"), 1, _LABELLED),
     "spectrum": Check("spectrum", ("spectral",), 2, {"count": 8}),
     "ricci": Check("ricci", ("ricci_mean",), 1, {}),
     "cka": Check("cka", ("cka", "cka_debiased"), 2, {}),

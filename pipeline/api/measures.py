@@ -15,31 +15,40 @@ from embedgeom.api.one_call import Measurement, measure, session
 from embedgeom.jobs import search
 from embedgeom.jobs.geometry.neighbors import NeighborsSettings
 from embedgeom.jobs.job import check_k
+from embedgeom.jobs.search.queries import nearest_to
+from embedgeom.schemas.errors import InputError
 
 _AS_GIVEN = {"normalize": "none", "kind": "vectors"}
 
 
 @spelled_out(**_AS_GIVEN)
 def knn(
-    x: Any, k: int = 50, **options: Unpack[typed.NeighborsOptions]
+    x: Any, k: int = 50, *, queries: Any = None, **options: Unpack[typed.NeighborsOptions]
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """The exact Euclidean distances to each row's k nearest other rows, and their indices.
 
-    Rows are used as given. Ties go to the lower row.
+    With `queries`, they are to each query's k nearest rows of `x`. Rows are used as given. Ties
+    go to the lower row.
 
     >>> distances, indices = knn([[0.0], [1.0], [5.0]], k=1)
     >>> distances.ravel().tolist(), indices.ravel().tolist()
     ([1.0, 1.0, 4.0], [1, 0, 1])
+    >>> knn([[0.0], [1.0], [5.0]], k=2, queries=[[4.0]])[1].tolist()
+    [[2, 1]]
     """
-    with session("neighbors", {"x": x}, {**_AS_GIVEN, **options, "k": k}) as active:
-        (space,) = active.spaces
-        check_k(space, space.config[NeighborsSettings])
-        near = active.compute(lambda: search.nearest(space, k))
+    sources = {"x": x} if queries is None else {"x": x, "queries": queries}
+    with session("neighbors", sources, {**_AS_GIVEN, **options, "k": k}) as active:
+        space, asking = active.spaces[0], active.spaces[-1]
+        if queries is None:
+            check_k(space, space.config[NeighborsSettings])
+            near = active.compute(lambda: search.nearest(space, k))
+        else:
+            if options.get("normalize") == "zscore":
+                raise InputError("zscore would scale x and the queries differently. Scale first.")
+            near = active.compute(lambda: nearest_to(space, asking, k))
         distances, indices = active.read(near.distances), active.read(near.indices)
-    if space.row_numbers is None:
-        return distances, indices.astype(np.int64)
-    order = np.argsort(space.row_numbers)
-    return distances[order], space.row_numbers[indices[order]].astype(np.int64)
+    order = slice(None) if asking.row_numbers is None else np.argsort(asking.row_numbers)
+    return distances[order], space.numbers[indices[order]].astype(np.int64, copy=False)
 
 
 @spelled_out()

@@ -183,17 +183,26 @@ def measure(name: str, sources: Mapping[str, Any], options: Mapping[str, Any]) -
     with session(name, sources, options) as active:
         subject = active.spaces[0] if len(sources) == 1 else active.pair
         outcome: Outcome = active.compute(lambda: plan(subject))
-        tables = _tables(active, outcome)
+        return measurement(outcome, _tables(active, outcome), stacklevel=4)
+
+
+def measurement(
+    outcome: Outcome, large: Mapping[str, "pd.DataFrame"] | None = None, stacklevel: int = 3
+) -> Measurement:
+    """An outcome for the user, whose notes become warnings."""
+    import pandas as pd
+
     for note in outcome.notes:
-        warnings.warn(note.message, MeasureWarning, stacklevel=3)
+        warnings.warn(note.message, MeasureWarning, stacklevel=stacklevel)
     values = {key: v.item() if hasattr(v, "item") else v for key, v in outcome.values.items()}
-    return Measurement(values, tables)
+    tables = {name: pd.DataFrame(list(rows)) for name, rows in outcome.rows.items()}
+    return Measurement(values, {**tables, **(large or {})})
 
 
 def _tables(active: Session, outcome: Outcome) -> dict[str, "pd.DataFrame"]:
     import pandas as pd
 
-    tables = {name: pd.DataFrame(list(rows)) for name, rows in outcome.rows.items()}
+    tables = {}
     space = active.spaces[0]
     items = space.numbers if space.ids is None else space.ids.to_numpy(zero_copy_only=False)
     if outcome.points:

@@ -13,6 +13,8 @@ from embedgeom.jobs.graphs.features import FeaturesSettings
 from embedgeom.jobs.graphs.flow import FlowSettings
 from embedgeom.jobs.graphs.graph import GraphSettings
 from embedgeom.jobs.graphs.ricci import RicciSettings
+from embedgeom.jobs.labels.retrieval import RetrievalSettings
+from embedgeom.jobs.labels.verification import VerificationSettings
 from embedgeom.jobs.pairs.gw import GwSettings
 from embedgeom.jobs.pairs.heat import HeatSettings
 from embedgeom.jobs.pairs.matching import MatchingSettings
@@ -160,6 +162,28 @@ class SpectrumOptions(Options, total=False):
     """`unnormalized` is D - W."""
     weights: Annotated[Literal["gaussian", "binary"], SpectrumSettings]
     """`gaussian` is exp(-d^2 / 2 sigma^2), with sigma the median distance to a neighbour."""
+
+
+class VerificationOptions(SourceOptions, total=False):
+    trials: Annotated[str | None, VerificationSettings]
+    """A file of trials, in place of all pairs: `item_a,item_b,same`, VoxCeleb's or Kaldi's."""
+    by: Annotated[str | tuple[str, ...], VerificationSettings]
+    """Columns of `items`. Each of their values gets a row of `groups`."""
+    prior: Annotated[float, VerificationSettings]
+    """For `min_dcf`: the share of trials that would be genuine in use."""
+    miss_cost: Annotated[float, VerificationSettings]
+    """For `min_dcf`: the cost of rejecting a genuine trial."""
+    false_accept_cost: Annotated[float, VerificationSettings]
+    """For `min_dcf`: the cost of accepting an impostor."""
+    exact_items: Annotated[int, VerificationSettings]
+    """With more labelled items, the impostor trials are a sample."""
+
+
+class RetrievalOptions(SourceOptions, total=False):
+    exact_items: Annotated[int, RetrievalSettings]
+    """With more labelled items, the queries are a sample that takes about as long to rank."""
+    k: Annotated[int, RetrievalSettings]
+    """The most neighbours that `label_agreement` looks at."""
 
 
 class GraphOptions(Options, total=False):

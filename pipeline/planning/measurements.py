@@ -65,11 +65,12 @@ def _read_table(path: str) -> "pd.DataFrame":
 
 
 def read_setting_files(configs: list[Config]) -> Mapping[str, Rows]:
-    """The rows of every table that a job's setting names, by path."""
+    """The rows of every table that a study job's setting names, by path."""
     paths = {
         getattr(settings, name)
         for config in configs
-        for settings in config.settings.values()
+        for job, settings in config.settings.items()
+        if registry.jobs()[job].study is not None
         for name in settings.files
     }
     return {path: read_measurements(path) for path in paths if path is not None}

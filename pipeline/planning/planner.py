@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from embedgeom.ingest.identity.pairs import pair_lines
@@ -15,6 +15,7 @@ from embedgeom.planning.pairing import choose_pairs
 from embedgeom.planning.prepare import Input, make_space
 from embedgeom.planning.shared_units import Matcher, Member
 from embedgeom.planning.step_graph import Graph
+from embedgeom.planning.trials import read_trials
 from embedgeom.schemas.study import Study
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.study.loading import Variant, variants
@@ -109,13 +110,14 @@ def make_plan(study: Study, inputs: Sequence[Input]) -> Plan:
         for spec, each in zip(study.space, inputs, strict=True)
     ]
     pairs = choose_pairs(study, [each.source.kind == "graph" for each in inputs])
+    trials = cache(read_trials)
     prepared: dict[tuple[int, str], Space] = {}
     for variant in every_variant:
         spaces = []
         for position, each in enumerate(inputs):
             spec = variant.spec(position)
             if (recipe := (position, spec.normalize)) not in prepared:
-                prepared[recipe] = make_space(spec, each.source, each.scan, variant.config)
+                prepared[recipe] = make_space(spec, each.source, each.scan, variant.config, trials)
             tolerance = spec.duplicate_tolerance
             space = replace(prepared[recipe], config=variant.config, duplicate_tolerance=tolerance)
             spaces.append(space)

@@ -1,9 +1,9 @@
 """From a source's bytes to a `Space`: hash and check, then normalise and order by id."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from embedgeom.jobs.kernels.rows import (
 from embedgeom.jobs.spaces import Labels, Prepared, Space, join_vectors, write_vectors
 from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, step
 from embedgeom.jobs.units import is_whole, join_blocks, moving_blocks, subgraph, take_rows
+from embedgeom.planning.trials import TrialList, locate_trials, read_trials
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Array, Record, digest
 from embedgeom.schemas.space import Normalize, SpaceSpec
@@ -98,7 +99,13 @@ def _scan_block(rows: Rows, start: int, stop: int, is_vectors: bool, hashed: boo
     return Scan([hash_block(values)] if hashed else [], not_finite, zero)
 
 
-def make_space(spec: SpaceSpec, source: Source, found: Scan, config: Config) -> Space:
+def make_space(
+    spec: SpaceSpec,
+    source: Source,
+    found: Scan,
+    config: Config,
+    read: Callable[[str], TrialList] = read_trials,
+) -> Space:
     order = _kept_rows(spec, source, found)
     items = source.items
     # Samples and ties go by row, so no result may depend on the order in which a file was saved.
@@ -126,11 +133,13 @@ def make_space(spec: SpaceSpec, source: Source, found: Scan, config: Config) -> 
         replace(rows, space=spec.name),
         config,
         spec.duplicate_tolerance,
+        partial(locate_trials, read, source, order),
         ids=ids,
         row_numbers=moved,
         n_dropped=source.n_items - len(order),
         labels=None if labels is None else _encode_labels(labels),
         features={name: values[order] for name, values in items.features.items()},
+        texts=items.texts,
     )
 
 

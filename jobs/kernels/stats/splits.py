@@ -18,7 +18,7 @@ _SCALE_NEIGHBOR = 10
 _LINKS_A_ROW = 8
 _ROWS_A_QUERY = 2**16
 # However large the groups are, one split has this many to tell apart if the share allows.
-_ENOUGH_GROUPS = 20
+ENOUGH_GROUPS = 20
 
 
 def by_value(values: Ints) -> Ints:
@@ -108,7 +108,7 @@ def draw(groups: Ints, copied: Ints, share: float, most: int, seed: list[int]) -
     others = firsts[~np.isin(firsts, drawn)]
     drawn = np.concatenate([drawn, rng.choice(others, n_groups - len(drawn), replace=False)])
     enough = np.searchsorted(np.bincount(groups)[drawn].cumsum(), most) + 1
-    rows = rng.permutation(np.flatnonzero(np.isin(groups, drawn[: max(enough, _ENOUGH_GROUPS)])))
+    rows = rng.permutation(np.flatnonzero(np.isin(groups, drawn[: max(enough, ENOUGH_GROUPS)])))
     held, places = np.unique(copied[rows], return_index=True)
     scored = np.sort(rows[np.sort(places)[:most]])
     is_unused = np.isin(copied, held)

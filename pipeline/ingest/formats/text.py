@@ -138,9 +138,14 @@ def read_text(request: Request) -> Table | Network:
 
 def read_text_table(path: Location) -> pd.DataFrame:
     """A table with a header. Cells are text, null where empty; the index is the line number."""
+    return with_header(read_cells(path), redacted(path))
+
+
+def read_cells(path: Location) -> pd.DataFrame:
+    """The same, with any header as the first row."""
     url = os.fspath(path)
     with reading(url):
-        return with_header(_sampled(url, _head(url)).whole().cells, redacted(url))
+        return _sampled(url, _head(url)).whole().cells
 
 
 def with_header(cells: pd.DataFrame, origin: str) -> pd.DataFrame:

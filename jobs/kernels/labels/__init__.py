@@ -1,0 +1,1 @@
+"""Counting the distances between labelled items, and the rates that follow."""
