@@ -1,7 +1,9 @@
 """What a job declares, and what it hands back."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, ClassVar
 
 from embedgeom.jobs.config import Config
@@ -82,6 +84,20 @@ class Job:
     """False if it runs in the default variant only."""
     max_rows: int | None = None
     """Above this many rows it runs only when named."""
+
+    def notes_of(self, outcome: Outcome) -> list[Note]:
+        """Its notes, and the reason for each value that is NaN. None means that none was asked."""
+        columns = {**self.columns.get("spaces", {}), **self.columns.get("pairs", {})}
+        has_reasons = any(note.code != "k_lowered" for note in outcome.notes)
+        by_reason: dict[str, list[str]] = {}
+        for name, column in columns.items():
+            value = outcome.values.get(name)
+            is_null = isinstance(value, Real) and not math.isfinite(value)
+            if is_null and (column.undefined or not has_reasons):
+                reason = column.undefined or "the data leave it undefined"
+                by_reason.setdefault(reason, []).append(name)
+        added = (f"There is no {' or '.join(names)}: {why}." for why, names in by_reason.items())
+        return [*outcome.notes, *(Note("undefined", message) for message in added)]
 
 
 def check_k(space: Space, settings: Settings, name: str = "k") -> int:

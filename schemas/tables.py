@@ -14,6 +14,8 @@ class Column:
     meaning: str
     is_measure: bool = False
     """A finding, which can be correlated and compared, rather than a count or a diagnostic."""
+    undefined: str = ""
+    """Why it may be NaN, as the end of a sentence. It becomes a note wherever it is."""
 
 
 def text(meaning: str) -> Column:
@@ -32,8 +34,8 @@ def flag(meaning: str) -> Column:
     return Column("bool", meaning)
 
 
-def measure(meaning: str) -> Column:
-    return Column("float64", meaning, is_measure=True)
+def measure(meaning: str, undefined: str = "") -> Column:
+    return Column("float64", meaning, is_measure=True, undefined=undefined)
 
 
 @dataclass(frozen=True)

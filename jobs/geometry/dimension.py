@@ -189,8 +189,9 @@ def _compare(
         and f"id_mle is {id_mle:.3g}, but the labels' centroids have {id_labels:.3g} (id_labels). "
         "Items crowd by label, and the step from one label to the next lowers id_mle.",
     }
+    of_labels = id_labels if n_labels else None
     return Outcome(
-        {**own.values, "id_pca": np.nan if id_pca is None else id_pca, "id_labels": id_labels},
+        {**own.values, "id_pca": np.nan if id_pca is None else id_pca, "id_labels": of_labels},
         rows={**own.rows, **scales.rows},
         points=own.points,
         notes=[
@@ -217,7 +218,11 @@ JOB = Job(
             "id_pca": measure("Intrinsic dimension from local principal directions."),
             "id_labels": measure("`id_mle` of the labels' centroids."),
         },
-        "pairs": {"id_mismatch": measure("The size of the difference in intrinsic dimension.")},
+        "pairs": {
+            "id_mismatch": measure(
+                "The size of the difference in intrinsic dimension.", "a space has no estimate"
+            )
+        },
         "points": {"id_mle": number("The maximum-likelihood dimension around the item.")},
     },
     tables=[

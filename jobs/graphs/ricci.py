@@ -115,7 +115,11 @@ JOB = Job(
     "Ollivier-Ricci curvature: positive inside clusters, negative on bridges.",
     RicciSettings,
     columns={
-        "spaces": {"ricci_mean": measure("Mean Ollivier-Ricci curvature of the edges.")},
+        "spaces": {
+            "ricci_mean": measure(
+                "Mean Ollivier-Ricci curvature of the edges.", "the graph has no edge"
+            )
+        },
         "points": {"ricci": number("Mean curvature of the item's edges.")},
         "edges": {"ricci": number("The edge's Ollivier-Ricci curvature.")},
     },

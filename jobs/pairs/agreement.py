@@ -7,6 +7,8 @@ from embedgeom.jobs.spaces import Pair
 from embedgeom.jobs.steps import Context, Step, step
 from embedgeom.schemas.tables import count, measure
 
+_NO_EDGE = "no edge of a graph joins two of the units"
+
 
 def of(pair: Pair) -> Step:
     pair.require("vectors", "distance", "graph", units=3)
@@ -46,9 +48,14 @@ JOB = Job(
     "How far two graphs agree in curvature, communities and selected features.",
     columns={
         "pairs": {
-            "curvature_kl": measure("KL(a || b) between the histograms of edge curvature."),
-            "curvature_kl_reverse": measure("KL(b || a) between the same histograms."),
-            "node_curvature_r": measure("Pearson's r between the units' curvatures."),
+            "curvature_kl": measure(
+                "KL(a || b) between the histograms of edge curvature.", _NO_EDGE
+            ),
+            "curvature_kl_reverse": measure("KL(b || a) between the same histograms.", _NO_EDGE),
+            "node_curvature_r": measure(
+                "Pearson's r between the units' curvatures.",
+                "every unit of a graph has the same curvature",
+            ),
             "community_ari": measure("Adjusted Rand index of the two sets of communities."),
             "shared_features": count("How many features both spaces select."),
         }

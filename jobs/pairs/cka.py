@@ -41,8 +41,13 @@ JOB = Job(
     "How alike two spaces' inner products are.",
     columns={
         "pairs": {
-            "cka": measure("Linear centred kernel alignment, from 0 to 1."),
-            "cka_debiased": measure("CKA from unbiased HSIC: near 0 for unrelated spaces."),
+            "cka": measure(
+                "Linear centred kernel alignment, from 0 to 1.", "a space has no spread"
+            ),
+            "cka_debiased": measure(
+                "CKA from unbiased HSIC: near 0 for unrelated spaces.",
+                "it needs 4 or more units, which are not all equally far apart",
+            ),
         }
     },
     pair=of,

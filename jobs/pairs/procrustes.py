@@ -25,6 +25,12 @@ def _rotate(context: Context, sums: Moments) -> Outcome:
 JOB = Job(
     "procrustes",
     "The angle between two spaces after the best rotation.",
-    columns={"pairs": {"procrustes": measure("Angular shape distance, from 0 to pi / 2.")}},
+    columns={
+        "pairs": {
+            "procrustes": measure(
+                "Angular shape distance, from 0 to pi / 2.", "a space has no spread"
+            )
+        }
+    },
     pair=of,
 )

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -183,6 +183,7 @@ def measure(name: str, sources: Mapping[str, Any], options: Mapping[str, Any]) -
     with session(name, sources, options) as active:
         subject = active.spaces[0] if len(sources) == 1 else active.pair
         outcome: Outcome = active.compute(lambda: plan(subject))
+        outcome = replace(outcome, notes=job.notes_of(outcome))
         return measurement(outcome, _tables(active, outcome), stacklevel=4)
 
 

@@ -25,7 +25,7 @@ class Collected:
     def add(self, job: str, subject: Subject, outcome: Outcome) -> None:
         for name, rows in outcome.rows.items():
             self.rows[name] += [{**subject.keys, **_known(row)} for row in rows]
-        for note in outcome.notes:
+        for note in registry.jobs()[job].notes_of(outcome):
             self.add_note(job, subject, note)
 
     def add_note(self, job: str, subject: Subject, note: Note) -> None:
