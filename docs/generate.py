@@ -47,7 +47,9 @@ components = 30
 ```
 
 Paths are relative to the file, or are fsspec URLs. An unknown key is an error. On the command line,
-`--set matching.components=20` replaces any key but a space's, for one run.
+`--set matching.components=20` replaces any of the study's keys for one run. Of a space's keys,
+`key`, `id`, `label`, `unlabelled`, `values`, `dtype` and `max_similarity` can be set so, for
+every space.
 [Methods](methods.md#pairs-and-units) explains how spaces are paired and matched."""
 
 TABLES = """# Result tables

@@ -38,7 +38,7 @@ class SpaceSpec(Model):
     kind: Kind | None = None
     """What the source holds. The default is `vectors`."""
     items: Annotated[tuple[Any, ...], BeforeValidator(_as_list)] = ()
-    """CSV files (or DataFrames) with columns `item` and/or `label`; other columns are features."""
+    """CSV or Parquet files (or DataFrames) of ids, labels and features."""
     id: str | None = None
     """The column that holds the ids, where several could."""
     label: str | None = None

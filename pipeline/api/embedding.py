@@ -20,7 +20,6 @@ from embedgeom.encoders.corpus import Objects
 from embedgeom.encoders.models.in_memory import BatchFunction, encoder_of
 from embedgeom.execution.progress import Progress
 from embedgeom.ingest import open_source
-from embedgeom.ingest.contents import Array
 from embedgeom.ingest.stored import read_space
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError, suggestion
@@ -33,9 +32,8 @@ from embedgeom.study.paths import resolve, resolve_space
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EmbeddedSpace(OpenedSpace):
-    """What `embed` returns. It serves as a source."""
+    """What `embed` returns."""
 
-    _contents: Array
     skipped: Sequence[embedding.SkippedItem]
 
 

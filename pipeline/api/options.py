@@ -84,7 +84,7 @@ class SourceOptions(TypedDict, total=False):
     ]
     """What the source holds. The default is `vectors`."""
     items: Annotated[Any, SpaceSpec]
-    """CSV files (or DataFrames) with columns `item` and/or `label`; other columns are features."""
+    """CSV or Parquet files (or DataFrames) of ids, labels and features."""
     id: Annotated[PerSource[str | None], SpaceSpec]
     """The column that holds the ids, where several could."""
     label: Annotated[PerSource[str | None], SpaceSpec]

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.ingest import open_source
+from embedgeom.ingest import open_source, stored_items
+from embedgeom.ingest.contents import Array
 from embedgeom.ingest.source import Rows, Source, row_blocks
 from embedgeom.schemas.errors import InputError
 from embedgeom.study.loading import check_single, load_study
@@ -65,9 +66,10 @@ class LazyRows:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OpenedSpace:
-    """What `read_space` returns. It prints as the line that says how it was read."""
+    """What `read_space` returns. It serves as a source, and prints as how it was read."""
 
     _source: Source
+    _contents: Array
 
     @property
     def vectors(self) -> LazyRows:
@@ -106,6 +108,8 @@ def read_space(source: Any, **settings: Any) -> OpenedSpace:
     check_single(source)
     (spec,) = load_study({"source": source}, None, settings).space
     opened = open_source(spec)
-    if opened.kind == "graph":
-        raise InputError(f"{opened.origin} is a graph. Read it with embedgeom.neighbor_graph.")
-    return OpenedSpace(opened)
+    if opened.kind not in ("vectors", "distance"):
+        raise InputError(f"{opened.origin} holds no vectors or distances. Give it to a run.")
+    about = stored_items.to_frame(opened.items)
+    contents = Array(opened.rows, about, opened.block_hashes, dimensions=opened.dimensions)
+    return OpenedSpace(opened, contents)

@@ -14,7 +14,7 @@ from embedgeom.storage.files import reading
 
 
 def from_memory(source: Any, request: Request) -> Contents:
-    # What `embed` gave, or what stands for its result in a plan.
+    # What `read_space` or `embed` gave, or what stands for an embedding in a plan.
     if isinstance(contents := getattr(source, "_contents", source), Array):
         return contents
     if is_instance(source, "networkx", "Graph"):

@@ -50,6 +50,6 @@ def _refuse_slips(counted: pa.StructArray, origin: str) -> None:
         are_letters = re.fullmatch(r"\w\w", other + label) and min(count, other_count) > 1
         if other != label and not are_letters:
             raise InputError(
-                f"{origin} has the labels {other!r} ({other_count:,} rows) and {label!r} "
+                f"{origin} has the labels {other!r} (count {other_count:,}) and {label!r} "
                 f"({count:,}). Spell them one way or, if they are two classes, set unlabelled = []."
             )

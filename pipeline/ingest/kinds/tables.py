@@ -132,7 +132,7 @@ def _dimensions(sample: pd.DataFrame, numeric: Sequence[Any], request: Request) 
             f"{request.origin} has no column of numbers; its columns are {listing(list(sample))}. "
             "Give each dimension a column, separated by commas, semicolons or tabs."
         )
-    fix = 'If it holds ids, name it `item`; if labels, name it `label` or set label = "NAME".'
+    fix = 'If it holds ids or labels, set id = "NAME" or label = "NAME".'
     family, size = _largest_family(numeric)
     if size > 1 and 2 * size > len(numeric):
         for stray in (name for name in numeric if _family(name) != family):

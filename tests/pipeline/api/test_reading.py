@@ -33,6 +33,8 @@ def test_vectors_are_a_source_and_items_a_frame(path):
     space = embedgeom.read_space(path, items=items)
     pd.testing.assert_frame_equal(space.items, items)
     assert embedgeom.cka(space.vectors, X) == pytest.approx(1)
+    backwards = embedgeom.read_space(X[::-1], items=items[::-1])
+    assert embedgeom.cka(space, backwards) == pytest.approx(1)
     assert_array_equal(list(space.vectors), X)
     assert embedgeom.read_space(path).items.shape == (23, 0)
     with pytest.raises(IndexError):

@@ -194,7 +194,7 @@ def test_minus_one_beside_one_is_a_class_unless_hugging_face_says_not(load):
 @pytest.mark.parametrize("slip", ["C0", "c0."])
 def test_a_slip_in_a_label_is_named(slip):
     labels = [slip, *LABELS[1:]]
-    with pytest.raises(InputError, match=rf"'{slip}' \(1 rows?\) and 'c0'"):
+    with pytest.raises(InputError, match=rf"'{slip}' \(count 1\) and 'c0'"):
         gap(X, labels)
     assert np.isfinite(gap(X, labels, unlabelled=[]))
 
