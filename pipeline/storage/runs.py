@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from embedgeom.schemas.errors import InputError
@@ -98,12 +100,30 @@ def _vouches_without_seals(folder: str, name: str, manifest: Manifest) -> bool:
     filesystem, path = locate(url := f"{folder}/{name}")
     if "seal" in manifest or name not in published_names(manifest["tables"]):
         return False
+    own = f"{run_folder(folder, manifest['id'])}/{name}"
     if name == REPORT:
-        copy = locate(f"{run_folder(folder, manifest['id'])}/{REPORT}")[1]
+        copy = locate(own)[1]
         are_files = filesystem.isfile(path) and filesystem.isfile(copy)
         return bool(are_files and filesystem.cat_file(path) == filesystem.cat_file(copy))
     parts = [f"{url}/{part}" for part in file_sizes(url)] or [url]
-    return name == MANIFEST or all(map(_has_our_encoding, parts))
+    return name == MANIFEST or all(map(_has_our_encoding, parts)) or _joins_parts(url, own)
+
+
+def _joins_parts(url: str, folder: str) -> bool:
+    """Where it had no links, version 0.2 showed a table's parts as the row groups of one file."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    (filesystem, path), parts = locate(url), sorted(file_sizes(folder))
+    if not (parts and all(_has_our_encoding(f"{folder}/{part}") for part in parts)):
+        return False
+    with suppress(pa.ArrowInvalid, OSError), filesystem.open(path, "rb") as file:
+        joined, read = pq.ParquetFile(file), partial(pq.read_table, filesystem=filesystem)
+        return joined.num_row_groups == len(parts) and all(
+            joined.read_row_group(at).equals(read(f"{locate(folder)[1]}/{part}", partitioning=None))
+            for at, part in enumerate(parts)
+        )
+    return False
 
 
 def _has_our_encoding(url: str) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import embedgeom
@@ -114,8 +115,26 @@ def through_git_without_links(project):
         link.write_text(target)
 
 
+def as_on_an_object_store(project):
+    with_links_followed(project)
+    shutil.rmtree(project / "results/runs/.current")
+    for folder in (project / "results/points.parquet", project / "results/edges.parquet"):
+        parts = [pq.read_table(part) for part in sorted(folder.iterdir())]
+        shutil.rmtree(folder)
+        with pq.ParquetWriter(folder, parts[0].schema) as writer:
+            for part in parts:
+                writer.write_table(part)
+
+
 @pytest.mark.parametrize(
-    "copied", [as_it_is, with_links_followed, through_an_archive, through_git_without_links]
+    "copied",
+    [
+        as_it_is,
+        with_links_followed,
+        through_an_archive,
+        through_git_without_links,
+        as_on_an_object_store,
+    ],
 )
 def test_a_rerun_replaces_the_links_and_gc_frees_the_old_tables(project, copied):
     old = embedgeom.open_results("results")
@@ -139,6 +158,13 @@ def test_a_table_that_was_saved_over_the_old_one_is_kept(project, copied, name):
     before = files(project)
     assert name.partition("/")[0] in refused(RUN)
     assert files(project) == before
+
+
+def test_an_edited_copy_of_a_large_table_is_kept(project):
+    as_on_an_object_store(project)
+    points = pq.read_table("results/points.parquet")
+    pq.write_table(points.take(np.arange(48)[::-1]), "results/points.parquet", row_group_size=24)
+    assert "points.parquet" in refused(RUN)
 
 
 def test_writing_the_report_again_keeps_the_old_one(project):
