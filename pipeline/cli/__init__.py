@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from typing import Annotated
 
@@ -41,6 +42,9 @@ def _options(
 def main() -> None:
     """Exits with 0 when done, 1 when some work failed, and 2 for bad input or usage."""
     stop_on_signals()
+    # Windows gives a file or a pipe its code page, which cannot hold most ids.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     # The libraries make a million objects that last, and walking them again and again is slow.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

@@ -1,11 +1,14 @@
 import csv
 import json
-from io import StringIO
+import sys
+from io import BytesIO, StringIO, TextIOWrapper
 
 import pyarrow as pa
 import pytest
 from markdown_it import MarkdownIt
 
+import embedgeom
+from embedgeom.cli import main
 from embedgeom.tables.export import write_csv, write_json, write_latex, write_markdown
 
 TABLE = pa.table(
@@ -68,3 +71,13 @@ def test_a_file_gets_each_id_as_it_is():
     assert list(csv.DictReader(file)) == table.to_pylist()
     write_json(table, file := StringIO())
     assert json.loads(file.getvalue()) == table.to_pylist()
+
+
+def test_a_pipe_gets_utf_8_whatever_the_code_page(tmp_path, monkeypatch):
+    embedgeom.run({"声": [[1, 0], [0, 1], [1, 1]]}, jobs=["neighbors"], out=tmp_path)
+    monkeypatch.setattr(sys, "argv", ["embedgeom", "show", str(tmp_path), "spaces", "--format=csv"])
+    monkeypatch.setattr(sys, "stdout", pipe := TextIOWrapper(BytesIO(), "cp1252"))
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    pipe.flush()
+    assert "声".encode() in pipe.buffer.getvalue()
