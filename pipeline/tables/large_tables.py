@@ -86,10 +86,10 @@ class LargeTable:
         meta = self.schema.empty_table().to_pandas()
         with dask.config.set({"dataframe.convert-string": False}):
             table = dd.from_map(build, cuts, meta=meta, enforce_metadata=False)
-        for some in split(len(cuts), _PARTITIONS_AT_ONCE):
+        for some in _rounds(cuts, min(pool.slots, _PARTITIONS_AT_ONCE) * _PARTITION_ROWS):
             frames = table.partitions[some].to_delayed()
-            finished = pool.compute([delayed(partitions.finish)(f, self.schema) for f in frames])
-            for partition, (block, own) in zip(cuts[some], finished, strict=True):
+            tasks = [delayed(partitions.finish)(frame, self.schema) for frame in frames]
+            for partition, (block, own) in zip(cuts[some], pool.compute(tasks), strict=True):
                 for column, summary in own.items():
                     summaries[*partition.keys.values(), self.name, column].append(summary)
                 yield block
@@ -108,6 +108,16 @@ class LargeTable:
                     codes = space.labels.codes[rows]
                     texts["label"] = space.labels.names.take(pa.array(codes, mask=codes < 0))
                 yield make(rows, arrays, texts)
+
+
+def _rounds(cuts: Sequence[Partition], most_rows: int) -> Iterator[slice]:
+    """Runs of partitions that this process can hold together. Many small spaces make one."""
+    start = n_rows = 0
+    for at, cut in enumerate(cuts):
+        if (n_rows := n_rows + cut.n_rows) > most_rows:
+            yield slice(start, at)
+            start, n_rows = at, cut.n_rows
+    yield slice(start, len(cuts))
 
 
 def _hash_items(space: Space) -> list[Any]:

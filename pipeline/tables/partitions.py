@@ -26,6 +26,10 @@ class Partition:
     """Further columns, for these rows only."""
     names: pa.Array | None = None
 
+    @property
+    def n_rows(self) -> int:
+        return int(self.rows.stop - self.rows.start)
+
     def __dask_tokenize__(self) -> Any:
         """Dask would otherwise hash every id again, for each partition."""
         return self.table_key, *self.keys.values(), self.rows.start, self.rows.stop
@@ -57,7 +61,7 @@ def build(context: Context, partition: Partition) -> Any:
     def picked(names: pa.Array, positions: Any) -> Any:
         return series(names).take(positions).reset_index(drop=True)
 
-    firsts = np.zeros(partition.rows.stop - partition.rows.start, np.int32)
+    firsts = np.zeros(partition.n_rows, np.int32)
     columns = {name: picked(pa.array([key]), firsts) for name, key in partition.keys.items()}
     columns |= {name: series(values) for name, values in partition.texts.items()}
     for field in partition.schema:

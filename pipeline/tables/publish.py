@@ -83,12 +83,12 @@ class Publication:
         previous = read_manifest(self.out)
         fields = {**manifest, "previous": previous and previous["id"], "seal": BLANK_SEAL}
         seal = write_sealed(f"{self.folder}/{MANIFEST}", json.dumps(fields, indent=1).encode())
-        seals, shown = {MANIFEST: seal, **self._seals}, self.check()
+        seals, present = {MANIFEST: seal, **self._seals}, self.check()
         left_over = set(published_names(previous["tables"] if previous else ())) - seals.keys()
         left_over |= set(filter(is_partial, names_in(self.out)))
         # Every copy is made before any takes its place, so a full disk leaves the last run whole.
         with ExitStack() as copies:
-            for name in (name for name in seals if shown[name] != seals[name]):
+            for name in (name for name in seals if present[name] != seals[name]):
                 copy = copies.enter_context(writing_whole(f"{self.out}/{name}", is_durable=True))
                 _copy_into(copy, f"{self.folder}/{name}")
                 if _is_real_folder(f"{self.out}/{name}"):
