@@ -2,9 +2,10 @@
 
     python benchmarks/kills.py [random | workers]
 
-Each night changes the data and kills the run until it gets through. After every kill, each file in
-`out` must be whole, and the last night's or this night's. `open_results` and `runs/.current` must
-each give one run's tables. In the end they must equal a clean run's.
+Each night changes the data and kills the run until it gets through: in turn at a random time, and
+at a random one of the renames that publish it, which a clock would seldom hit. After every kill,
+each file in `out` must be whole, and the last night's or this night's. `open_results` and
+`runs/.current` must each give one run's tables. In the end they must equal a clean run's.
 """
 
 import argparse
@@ -41,11 +42,11 @@ def clean_run(study, out):
     return embedgeom.run(study, out=out, device="cpu")
 
 
-def is_killed(study, delay):
+def is_killed(study, delay, fault):
     """The delay counts from the run's entry in the store, so that no kill is spent on imports."""
     entries = study.parent / "results" / "store.zarr" / "runs"
     before = set(entries.glob("*.gz"))
-    with faults.started("run", study, "--device=cpu") as process:
+    with faults.started("run", study, "--device=cpu", fault=fault) as process:
         while process.poll() is None and set(entries.glob("*.gz")) == before:
             time.sleep(0.005)
         try:
@@ -88,7 +89,11 @@ def at_random_times(folder, options):
         started = time.perf_counter()
         clean = clean_run(study, folder / f"clean-{night % 2}")
         seconds = time.perf_counter() - started  # Publishing and the report count too.
-        while is_killed(study, chance.uniform(0, seconds)):
+        while kills < options.kills:
+            rename = f"{chance.randint(1, len(clean.tables))} /results/(?!store|runs/[0-9])"
+            fault = f"SIGKILL {rename}" if kills % 2 else None
+            if not is_killed(study, None if fault else chance.uniform(0, seconds), fault):
+                break
             kills += 1
             if check_after_kill(out, last, clean):
                 break
