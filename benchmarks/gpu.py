@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from common import command, describe_machine, paper_study, timed
+from common import describe_machine, paper_study, timed
 from distributed import Client, LocalCluster
 from scipy.spatial.distance import cdist
 from shapes import SHAPES
@@ -79,7 +79,12 @@ def study_file(options, name, n_labels, **jobs):
 def fresh_run(file, name, *flags):
     """The seconds that the command takes with an empty store, and its results."""
     shutil.rmtree(out := file.parent / name, ignore_errors=True)
-    return command("run", file, "--out", out, *flags)[0], embedgeom.open_results(out)
+    line = [sys.executable, "-m", "embedgeom", "run", file, "--out", out, *flags]
+    # Its status says nothing here: a host that lacks the chart renderer gets tables, and 1.
+    seconds, ran = timed(lambda: subprocess.run(line, capture_output=True, text=True), 1)
+    if not (out / "run.json").exists() or embedgeom.open_results(out).failed:
+        sys.exit(ran.stdout + ran.stderr)
+    return seconds, embedgeom.open_results(out)
 
 
 def compare(title, found, expected):
