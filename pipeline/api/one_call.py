@@ -14,6 +14,7 @@ from embedgeom.execution import cluster
 from embedgeom.execution.engine import Engine
 from embedgeom.execution.worker import Failure, ShardContext, Skipped
 from embedgeom.ingest import open_sources
+from embedgeom.ingest.formats.memory import is_instance
 from embedgeom.ingest.source import Source
 from embedgeom.jobs import registry
 from embedgeom.jobs.job import Outcome
@@ -113,6 +114,9 @@ def session(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) ->
     study = _study(job, sources, settings)
     variant = variants(study)[0]
     opened = open_sources(study.space, unnamed)
+    given = _one_a_source("labels", settings.get("labels"), len(opened))
+    for source, labels in zip(opened, given, strict=True):
+        _check_index(labels, source)
     with bare_session(hardware, study.chunk_rows) as bare:
         scans = scan(opened, bare.engine.workers.executor, hashed=False)
         made = [
@@ -157,6 +161,18 @@ def _one_a_source(key: str, value: Any, n_sources: int) -> tuple[Any, ...]:
     if len(value) != n_sources:
         raise InputError(f"{key} has {len(value)} values for {n_sources} sources. Give one each.")
     return value
+
+
+def _check_index(labels: Any, source: Source) -> None:
+    """`labels` go by position, which the index of a Series may contradict."""
+    if not is_instance(labels, "pandas", "Series") or (ids := source.items.ids) is None:
+        return
+    own, theirs = [str(name) for name in labels.index], ids.to_pylist()
+    if own != theirs and set(own) == set(theirs):
+        raise InputError(
+            f"The index of labels has the ids of {source.origin} in another order. To join on it, "
+            'give items=labels.to_frame("label"). To go by position, give labels.to_numpy().'
+        )
 
 
 def _label_sheet(labels: Any) -> "pd.DataFrame":

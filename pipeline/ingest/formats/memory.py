@@ -35,6 +35,8 @@ def from_memory(source: Any, request: Request) -> Contents:
         source = source.to_frame("d0")
     elif is_instance(source, "pyarrow", "Table") or is_instance(source, "polars", "DataFrame"):
         source = source.to_pandas()
+    elif is_instance(source, "dask.dataframe", "DataFrame"):
+        source = source.compute()
     if is_instance(source, "pandas", "DataFrame"):
         return from_frame(source, request.origin)
     with reading(request.origin):

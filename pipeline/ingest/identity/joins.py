@@ -130,7 +130,7 @@ def check_positions(a: Items, b: Items, both: str, otherwise: str) -> None:
     for shown, cause in _signs_of_another_order(a, b):
         raise InputError(
             f"The rows of {both} are not in one order, going by {shown}, and cannot be joined on "
-            f"it: {cause}. Give both a column `item`, with one id a row. {otherwise}"
+            f'it: {cause}. Give both a column with one id a row, and set id = "COLUMN". {otherwise}'
         )
 
 
@@ -151,27 +151,38 @@ def _signs_of_another_order(a: Items, b: Items) -> Iterator[tuple[str, str]]:
             is_telling = are_distinct or (left.is_id_like and right.is_id_like)
             folds = spelling.RESEMBLANCES[:1]
         for fold in folds if is_telling else ():
-            if (row := _misplaced(fold(left.cells), fold(right.cells))) is not None:
+            are_alike = join.rank == 0 and fold is spelling.canonical
+            if (row := _misplaced(fold(left.cells), fold(right.cells), are_alike)) is not None:
                 ours, theirs = (key.cells[row].as_py() for key in (left, right))
-                cause = "its values repeat, are missing or are spelt differently"
+                cause = "its values repeat, are missing, are spelt differently or mostly differ"
                 yield f"{join} (row {row} has {ours!r:.80} and {theirs!r:.80})", cause
     for name in sorted(_columns(a).keys() & _columns(b).keys()):
-        ours, theirs = _columns(a)[name], _columns(b)[name]
-        if (
-            ours.type == theirs.type
-            and not ours.equals(theirs)
-            and ours.sort().equals(theirs.sort())
-        ):
+        if _is_shuffled(_columns(a)[name], _columns(b)[name]):
             yield repr(name), "it does not hold ids"
+    for one, other in ((a, b), (b, a)):
+        groupings = [*other.texts.values(), *([] if other.labels is None else [other.labels])]
+        for name, cells in one.texts.items():
+            is_in_order = any(cells.equals(each) for each in groupings)
+            if not is_in_order and any(_is_shuffled(cells, each) for each in groupings):
+                yield repr(name), "it does not hold ids"
 
 
-def _misplaced(ours: pa.Array, theirs: pa.Array) -> int | None:
-    """A row whose value stands elsewhere in the other column, if that is more than chance."""
+def _is_shuffled(ours: pa.Array, theirs: pa.Array) -> bool:
+    is_other = ours.type == theirs.type and not ours.equals(theirs)
+    return bool(is_other and ours.sort().equals(theirs.sort()))
+
+
+def _misplaced(ours: pa.Array, theirs: pa.Array, are_alike: bool) -> int | None:
+    """A row whose value stands elsewhere in the other column, if that is more than chance.
+
+    Between texts under one name, a few tell, unless more stand in their place.
+    """
     if 2 * pc.count_distinct(ours).as_py() <= len(ours):
         return None
     is_shared = np.asarray(pc.is_in(ours, theirs, skip_nulls=True))
     moved = np.flatnonzero(is_shared & ~np.asarray(pc.equal(ours, theirs).fill_null(False)))
     is_telling = 2 * is_shared.sum() >= len(ours) or 10 * len(moved) >= len(ours)
+    is_telling |= are_alike and 2 * len(moved) > is_shared.sum()
     return int(moved[0]) if len(moved) > 1 and is_telling else None
 
 

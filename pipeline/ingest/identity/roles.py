@@ -43,10 +43,16 @@ def items_of(
         elif not _holds_scalars(column):
             continue
         cells = to_text(column)
-        if not (is_numeric or names.is_index(name)):
+        is_grouping = name in index and not is_distinct(cells)
+        if (is_grouping or not is_numeric) and not names.is_index(name):
             texts[str(name)] = cells
         if _could_identify(name, cells) and name != label_column(table, None):
             keys[str(name)] = cells
+    if len(levels := [name for name in index if name in table]) > 1:
+        joined = pc.binary_join_element_wise(*(to_text(table[name]) for name in levels), "/")
+        if is_distinct(joined):
+            name = "index levels" if any(map(names.is_index, levels)) else "/".join(levels)
+            keys[name], index = joined, [name, *index]
     if declared is None:
         chosen, certainty = _likeliest(table, keys, texts, index)
     else:

@@ -60,6 +60,55 @@ def test_frames_in_memory_are_joined_on_their_index():
         embedgeom.cka(WIDE, WIDE.iloc[ORDER])
 
 
+@pytest.mark.parametrize("names", [["person", "take"], [None, None]])
+def test_an_index_of_several_levels_is_one_id(names):
+    table = WIDE.set_axis(pd.MultiIndex.from_product([range(6), range(10)], names=names))
+    table.iloc[ORDER].to_parquet("x.parquet")
+    assert [embedgeom.cka(table, other) for other in ("x.parquet", X)] == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (WIDE.assign(person=LABELS, take=list("abcdefghij") * 6), None),
+        (WIDE.set_axis(pd.Index(CLASSES, name="person")), None),
+        (WIDE.assign(word=[*WORDS[1:], WORDS[1]]), None),
+        (WIDE.assign(word=WORDS), WIDE.assign(word=[*WORDS[:2], *("x" * n for n in range(1, 59))])),
+        (WIDE.assign(image=WORDS + ".jpg"), WIDE.assign(audio="data/" + WORDS + ".wav")),
+        (WIDE.assign(speaker=LABELS), WIDE.assign(person=LABELS)),
+        (WIDE.assign(label=LABELS), WIDE.assign(person=LABELS)),
+    ],
+    ids=["two columns", "index", "repeat", "few shared", "endings", "two names", "a label"],
+)
+def test_a_column_that_shows_another_order_stops_pairing_by_row(a, b):
+    b = (a if b is None else b).iloc[ORDER]
+    b = b if b.index.name else b.reset_index(drop=True)
+    with pytest.raises(InputError, match="not in one order"):
+        embedgeom.cka(a, b)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ({"word": WORDS}, {}),
+        ({"text": ["x" * n for n in range(1, 61)]}, {"text": ["y" * n for n in ORDER + 1]}),
+        ({"image": WORDS + ".jpg"}, {"audio": "data/" + WORDS + ".wav"}),
+        ({"left": LABELS, "right": LABELS[ORDER]}, {"left": LABELS, "right": LABELS[ORDER]}),
+    ],
+    ids=["one side", "translations", "endings", "groupings"],
+)
+def test_rows_in_one_order_still_pair(ours, theirs):
+    assert embedgeom.cka(WIDE.assign(**ours), WIDE.assign(**theirs)) == pytest.approx(1)
+
+
+def test_labels_whose_index_contradicts_their_position_are_refused(true_gap):
+    table, labels = WIDE.set_axis(WORDS), pd.Series(LABELS, WORDS)
+    assert gap(table, labels) == true_gap
+    assert gap(table, items=labels.iloc[ORDER].to_frame("label")) == true_gap
+    with pytest.raises(InputError, match="index of labels"):
+        gap(table, labels.iloc[ORDER])
+
+
 @pytest.mark.parametrize("ids", [WORDS, ORDER * 7 + 100], ids=["text", "numbers"])
 @pytest.mark.parametrize("name", ["utt", "node_id"])
 def test_a_shuffled_items_file_is_joined(true_gap, name, ids):
