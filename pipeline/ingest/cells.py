@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from embedgeom.ingest.names import null_where
 from embedgeom.schemas.errors import InputError
 
 TEXT: Final = "string[pyarrow]"
@@ -70,11 +71,6 @@ def _shares(table: pd.DataFrame, pattern: str, kinds: str) -> NDArray[np.float64
         )
         shares[texts] = matched / np.where(filled, filled, np.nan)
     return shares
-
-
-def null_where(is_null: pa.Array, cells: pa.Array) -> pa.Array:
-    # `if_else` with a null in one branch corrupts a slice of text in older PyArrow.
-    return cells.filter(pc.if_else(is_null, None, True), null_selection_behavior="emit_null")
 
 
 def to_text(column: pd.Series) -> pa.Array:

@@ -75,6 +75,11 @@ def is_distinct(cells: pa.Array) -> bool:
     return not cells.null_count and len(pc.unique(cells)) == len(cells)
 
 
+def null_where(is_null: pa.Array, cells: pa.Array) -> pa.Array:
+    # `if_else` with a null in one branch corrupts a slice of text in older PyArrow.
+    return cells.filter(pc.if_else(is_null, None, True), null_selection_behavior="emit_null")
+
+
 def column_order(wanted: Sequence[str] | None, found: Sequence[str] | None) -> list[int] | None:
     """Where the wanted columns stand, if both sides have the same names in different orders."""
     if not (wanted and found) or list(wanted) == list(found) or set(wanted) != set(found):

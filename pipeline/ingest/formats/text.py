@@ -20,11 +20,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embedgeom.ingest.cells import TEXT, is_number, null_where, place
+from embedgeom.ingest.cells import TEXT, is_number, place
 from embedgeom.ingest.contents import Network, NoRows, Request, Table
 from embedgeom.ingest.formats import text_layout
 from embedgeom.ingest.formats.networks import read_edgelist
 from embedgeom.ingest.limits import check_loaded_size
+from embedgeom.ingest.names import null_where
 from embedgeom.ingest.paths import open_binary
 from embedgeom.ingest.source import ArrayRows, Rows
 from embedgeom.schemas.errors import InputError

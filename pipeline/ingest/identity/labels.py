@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embedgeom.ingest.cells import null_where
 from embedgeom.ingest.identity.spelling import canonical
+from embedgeom.ingest.names import null_where
 from embedgeom.schemas.errors import InputError
 
 _NO_LABEL = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "None")
