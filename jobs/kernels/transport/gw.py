@@ -1,7 +1,7 @@
-"""Entropic Gromov-Wasserstein distance under cosine costs, by mirror descent.
+"""Entropic Gromov-Wasserstein distance, by mirror descent. Epsilon is on POT's scale.
 
-With unit rows the costs are 1 - XX' and 1 - YY', so a coupling T matters only through the small
-matrix X'TY, and no cost matrix is ever formed. Epsilon is on POT's scale.
+With unit rows the cosine costs are 1 - XX' and 1 - YY', so a coupling T matters only through the
+small matrix X'TY, and no cost matrix is ever formed. Other costs come as tables.
 """
 
 import math
@@ -42,11 +42,11 @@ def cost_moments(rows: Tensor) -> tuple[float, float]:
 
 
 def solve(x: Tensor, y: Tensor, epsilon: float | None = None) -> Solution:
-    """For two sets of n unit rows. By default, epsilon follows the spread of the costs."""
+    """For two sets of unit rows. By default, epsilon follows the spread of the costs."""
     if x.shape[1] > y.shape[1]:  # Both products of size n x n use the first space's width.
         turned = solve(y, x, epsilon)
         return turned._replace(coupling=turned.coupling.T)
-    xp, n = namespace(x), len(x)
+    xp, n, m = namespace(x), len(x), len(y)
     (square_x, spread_x), (square_y, spread_y) = cost_moments(x), cost_moments(y)
     start = xp.outer(x.mean(axis=0), y.mean(axis=0))
 
@@ -54,34 +54,74 @@ def solve(x: Tensor, y: Tensor, epsilon: float | None = None) -> Solution:
         return math.sqrt(max(square_x + square_y - 2 * float((overlap**2).sum()), 0))
 
     if not spread_x * spread_y:
-        return Solution(distance(start), distance(start), True, xp.full((n, n), 1 / n**2))
+        return Solution(distance(start), distance(start), True, xp.full((n, m), 1 / (n * m)))
     epsilon = epsilon or 0.1 * spread_x * spread_y
-    balanced, converged = _descend(x - x.mean(axis=0), y - y.mean(axis=0), start, 4 / epsilon)
+    left, right = x - x.mean(axis=0), y - y.mean(axis=0)
+    floor = 1e-9 * _norm(left) * _norm(right) ** 2 / n
+    # One product with the Gram matrix costs less than two with a wide factor.
+    factors = [right @ right.T] if 2 * y.shape[1] > m else [right, right.T]
+    balanced, converged = _descend(left, factors, start @ right.T, 4 / epsilon, floor)
     coupling = exact_coupling(balanced)
     value = distance(x.T @ coupling @ y) if balanced.error <= _WORST_MARGINAL else math.nan
     return Solution(value, distance(start), converged, coupling)
 
 
-def _descend(x: Tensor, y: Tensor, means: Tensor, gain: float) -> tuple[Balanced, bool]:
-    """Iterate X'TYY' to a fixed point. The rows are centred: Sinkhorn absorbs the means' share."""
-    xp, n = namespace(x), len(x)
-    means = means @ y.T
-    state = xp.zeros_like(means), np.zeros(n), np.zeros(n)
-    floor = 1e-9 * _norm(x) * _norm(y) ** 2 / n
-    # One product with the Gram matrix costs less than two with a wide factor.
-    factors = [y @ y.T] if 2 * y.shape[1] > n else [y, y.T]
+def solve_tables(a: Tensor, b: Tensor, epsilon: float | None = None) -> Solution:
+    """For two symmetric tables of costs, of any sizes."""
+    xp, n, m = namespace(a), len(a), len(b)
+    size_a, size_b = (float(xp.abs(table).max()) or 1.0 for table in (a, b))
+    # The coupling is found at a scale that suits float32.
+    a, b, largest = a / size_a, b / size_b, max(size_a, size_b)
+    share_a, share_b = size_a / largest, size_b / largest
+    squares = float((a * a).mean()) * share_a**2 + float((b * b).mean()) * share_b**2
+
+    def distance(products: Tensor) -> float:
+        return largest * math.sqrt(max(squares - 2 * share_a * share_b * float(products), 0))
+
+    start, spreads = distance(a.mean() * b.mean()), float(a.std() * b.std())
+    if not spreads:
+        return Solution(start, start, True, xp.full((n, m), 1 / (n * m)))
+    epsilon = epsilon / size_a / size_b if epsilon else 0.1 * spreads
+    left, right = a - a.mean(axis=0), b - b.mean(axis=1, keepdims=True)
+    means = right.mean(axis=0)
+    right -= means
+    offsets, floor = xp.outer(xp.full(n, 1 / n), means), 1e-9 * _norm(right) / n
+    balanced, converged = _descend(left, [right], offsets, 4 / epsilon, floor, is_factor=False)
+    coupling = exact_coupling(balanced)
+    value = distance(xp.vdot(a @ coupling, coupling @ b))
+    value = value if balanced.error <= _WORST_MARGINAL else math.nan
+    return Solution(value, start, converged, coupling)
+
+
+def _descend(
+    x: Tensor,
+    factors: list[Tensor],
+    means: Tensor,
+    gain: float,
+    floor: float,
+    *,
+    is_factor: bool = True,
+) -> tuple[Balanced, bool]:
+    """Iterate X'TB to a fixed point, or TB if `x` is a table. B is the product of `factors`.
+
+    Both sides are centred: Sinkhorn absorbs the means' share.
+    """
+    xp, n, m = namespace(x), len(x), means.shape[1]
+    state = xp.zeros_like(means), np.zeros(m), np.zeros(m)
     steps, scalings, change = 0, 0, 1.0
     for dtype, tolerance in _TOLERANCES.items():
         left, offset, overlap, potential, trend, *right = (
             each.astype(dtype) for each in (x, means, *state, *factors)
         )
-        logits, kernel = xp.empty((n, n), dtype), xp.empty((n, n), dtype)
+        logits, kernel = xp.empty((n, m), dtype), xp.empty((n, m), dtype)
         hastener = _Hastener(overlap, is_settled=steps > 0)
         while True:
             xp.matmul(left, (overlap + offset) * gain, out=logits)
             slack = max(min(change, 0.1) / 100, tolerance / 2)
             balanced = balance(logits, kernel, potential + trend, slack, 300)
-            image = (left.T * balanced.rows) @ kernel * (balanced.columns / n)
+            rows = balanced.rows
+            image = (left.T * rows) @ kernel if is_factor else rows[:, None] * kernel
+            image *= balanced.columns / n
             for factor in right:
                 image = image @ factor
             residual = image - overlap

@@ -16,9 +16,11 @@ _LARGEST_DRIFT = 12.0
 # Keeps the kernel clear of denormal numbers, which are slow, at no cost in accuracy.
 _SMALLEST_LOG = -60.0
 
+_FEWEST_SCALINGS = 30
+
 
 class Balanced(NamedTuple):
-    """`rows[:, None] * kernel * columns` has rows and columns that each sum to 1."""
+    """`rows[:, None] * kernel * columns` has rows that sum to 1, and columns of equal sums."""
 
     rows: Tensor
     kernel: Tensor
@@ -33,11 +35,11 @@ class Balanced(NamedTuple):
 def balance(
     logits: Tensor, kernel: Tensor, potential: Floats, tolerance: float, budget: int
 ) -> Balanced:
-    """Scale the rows and columns of exp(logits), which is square. `kernel` is space to work in.
+    """Scale the rows and columns of exp(logits). `kernel` is space to work in.
 
     The columns' scalings are worked out on the host: a card would spend its time on launches.
     """
-    xp = namespace(logits)
+    xp, (n, m) = namespace(logits), logits.shape
     iterations = 0
     while True:
         _shift(logits, xp.asarray(potential), kernel)
@@ -46,10 +48,14 @@ def balance(
         while np.abs(drift).max() <= _LARGEST_DRIFT:
             columns = xp.asarray(scalings := np.exp(drift))
             rows, sums = _scale_rows(kernel, columns)
+            sums *= m / n
             error = float(np.abs(sums * scalings - 1).mean())
             iterations += 1
             if error <= tolerance or iterations >= budget:
                 return Balanced(rows, kernel, columns, potential + drift, error, iterations)
+            if iterations > max(m, _FEWEST_SCALINGS):  # They have cost as much as Newton's step.
+                drift = drift + _newton_step(rows[:, None] * kernel * columns)
+                continue
             plain = -np.log(sums)
             # Mixing helps once the iteration is nearly linear, and must not leave that range.
             if error > min(2 * least, 0.3):
@@ -58,6 +64,18 @@ def balance(
             leap = mixer.propose(plain, plain - drift) - plain
             drift = plain + leap / max(1.0, float(np.abs(leap).max()))
         potential = potential + drift
+
+
+def _newton_step(plan: Tensor) -> Floats:
+    """For the columns' log scalings. Scaling alone crawls when a plan is nearly a permutation."""
+    shares = to_host(plan).astype(np.float64)
+    links = shares.T @ shares
+    shortfall = len(shares) / len(links) - shares.sum(axis=0)
+    shortfall -= shortfall.mean()
+    # The Hessian is a Laplacian, so with this damping no log moves by more than 1.
+    damping = np.abs(shortfall).max() + 1e-12
+    step = np.linalg.solve(np.diag(links.sum(axis=1) + damping) - links, shortfall)
+    return step.astype(plan.dtype)
 
 
 def _shift(logits: Tensor, potential: Tensor, out: Tensor) -> None:
@@ -112,13 +130,15 @@ def _scale_rows_in_one_pass(kernel: Floats, columns: Floats) -> tuple[Floats, Fl
 
 
 def exact_coupling(balanced: Balanced) -> Tensor:
-    """The nearby coupling whose sums are exactly 1 / n (Altschuler, Weed and Rigollet, 2017)."""
+    """The nearby coupling whose marginals are uniform (Altschuler, Weed and Rigollet, 2017)."""
     xp = namespace(balanced.kernel)
     coupling = balanced.kernel * balanced.rows[:, None].astype(xp.float64)
     coupling *= balanced.columns
     coupling /= xp.maximum(coupling.sum(axis=1, keepdims=True), 1)
-    coupling /= xp.maximum(coupling.sum(axis=0), 1)
-    rows, columns = xp.maximum(1 - coupling.sum(axis=1), 0), xp.maximum(1 - coupling.sum(axis=0), 0)
+    share = len(coupling) / coupling.shape[1]
+    coupling /= xp.maximum(coupling.sum(axis=0) / share, 1)
+    rows = xp.maximum(1 - coupling.sum(axis=1), 0)
+    columns = xp.maximum(share - coupling.sum(axis=0), 0)
     coupling += xp.outer(rows, columns / max(float(columns.sum()), 1e-300))
     coupling /= len(coupling)
     return coupling

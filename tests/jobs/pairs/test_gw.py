@@ -69,3 +69,10 @@ def test_face_centroids_are_nearest_themselves(data):
     # The paper's epsilon gets the order wrong.
     own, unrelated = (embedgeom.gw(centroids, y, preset="paper").gw for y in (centroids, noise))
     assert (own, unrelated) == pytest.approx((0.215, 0.187), abs=0.002)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_dozen_units_keep_their_marginals(seed):
+    """Their coupling is nearly a permutation, where scaling rows and columns hardly moves it."""
+    x, y = views(12, [40, 60], noise=2, seed=seed)
+    assert embedgeom.gw(x, y).gw_converged
