@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from importlib.machinery import ModuleSpec
 from typing import Any
 
+import dask.config
 from dask.system import cpu_count
 from distributed import Client, LocalCluster, WorkerPlugin
 from distributed.system import MEMORY_LIMIT
@@ -63,6 +64,8 @@ def local(count: int, resources: Resources, *, on_cards: bool) -> Iterator[Any]:
         from dask_cuda import LocalCUDACluster as kind  # type: ignore[no-redef]
     with (
         _without_main_module(),
+        # By default, a dead worker that takes over 15 s to restart is closed for good.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": PATIENCE_SECONDS}),
         kind(
             n_workers=count,
             threads_per_worker=resources.slots,
