@@ -22,7 +22,7 @@ from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import NotApplicable, Step
 from embedgeom.planning.prepare import make_space, scan
 from embedgeom.planning.shared_units import Matcher, Member
-from embedgeom.planning.step_graph import Graph
+from embedgeom.planning.step_graph import StepGraph
 from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.records import Array
 from embedgeom.schemas.space import SpaceSpec
@@ -83,7 +83,7 @@ class Session:
 
     def compute(self, make_step: Callable[[], Step]) -> Any:
         """A step's result. Where a study would leave a null and a note, this raises."""
-        graph = Graph()
+        graph = StepGraph()
         try:
             graph.add(root := make_step())
         except NotApplicable as reason:

@@ -17,7 +17,7 @@ from embedgeom.execution.cluster import Workers
 from embedgeom.execution.pool import Pool
 from embedgeom.execution.worker import Failure, Report, ShardContext, Skipped, call_step, run_shard
 from embedgeom.jobs.steps import Device, Layout, NotApplicable, Rounds, Shard, Step, single_shard
-from embedgeom.planning.step_graph import Commit, Graph, Node, Version, result_record
+from embedgeom.planning.step_graph import Commit, Node, StepGraph, Version, result_record
 from embedgeom.schemas.records import stored_paths
 from embedgeom.storage.outages import RESUME, Outage, lost_scheduler
 from embedgeom.storage.store import Store, step_folder
@@ -64,6 +64,9 @@ class _Running:
     in_flight: int = 0
     written: set[str] = field(default_factory=set)
     is_over: bool = False
+    share_left: float = 1
+    """Of the step's weight, what progress does not show yet."""
+    share_a_shard: float = 0
 
 
 Observer = Callable[[Step, float], None]
@@ -88,7 +91,7 @@ class Engine:
         """By a step's key: raises if its result is not what its job declares."""
         self._repaired: set[str] = set()
 
-    def run(self, graph: Graph, known: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    def run(self, graph: StepGraph, known: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Each root's result, by key. It may be a `Skipped` or a `Failure`."""
         known = known or {}
         checked = set(known)
@@ -114,7 +117,9 @@ class Engine:
                 return Failure.of(error)
         return result
 
-    def _forget_undeclared(self, graph: Graph, stored: Mapping[str, Any], seen: set[str]) -> bool:
+    def _forget_undeclared(
+        self, graph: StepGraph, stored: Mapping[str, Any], seen: set[str]
+    ) -> bool:
         """A stored result may be older than its job's declaration. True if any was."""
         nodes = [graph.nodes[key] for key in stored.keys() - seen]
         seen.update(stored)
@@ -123,7 +128,7 @@ class Engine:
             self.store.forget(node.record)
         return bool(outdated)
 
-    def repair(self, graph: Graph, paths: set[str]) -> bool:
+    def repair(self, graph: StepGraph, paths: set[str]) -> bool:
         """Forget every record that points to a damaged array. False if that has been tried."""
         if not (paths := paths - self._repaired) or len(self._repaired) > 4 * len(graph.nodes):
             return False
@@ -281,6 +286,8 @@ class _Pass:
             except Exception as error:
                 return self._conclude(running, Failure.of(error))
             running.results = results = [None] * len(shards)
+            # Single shards plan or merge. More rounds may follow, so some is always held back.
+            running.share_a_shard = 0.75 * running.share_left / len(shards) if shards[1:] else 0
             for position, shard in enumerate(shards):
                 if running.committed and shard.key in running.committed:
                     results[position] = running.committed[shard.key]["result"]
@@ -313,13 +320,15 @@ class _Pass:
         running.work.shards += 1
         running.work.workers.add(report.worker)
         running.waiting -= 1
+        running.share_left -= running.share_a_shard
+        self.done_weight += running.share_a_shard * _weight(running.node)
         running.results[position] = report.result
         if isinstance(report.result, Failure | Skipped):
             self._conclude(running, report.result)
         elif not running.waiting:
             self._advance(running, running.results)
         if self.engine.observer is not None:
-            self.engine.observer(running.node.step, self.done_weight / self.total_weight)
+            self.engine.observer(running.node.step, min(self.done_weight / self.total_weight, 1))
 
     def _conclude(self, running: _Running, result: Any) -> None:
         running.is_over = True
@@ -335,7 +344,7 @@ class _Pass:
                 result = Failure.of(error)
             else:
                 self._tidy(running, result)
-        self._end(node, result, running.work)
+        self._end(node, result, running.work, running.share_left)
 
     def _commit(self, node: Node, result: Any) -> None:
         # The hint goes second, so that a kill in between leaves growth its earlier result.
@@ -351,10 +360,10 @@ class _Pass:
             if path.startswith(own):
                 self.store.delete(path)
 
-    def _end(self, node: Node, result: Any, work: Effort) -> None:
+    def _end(self, node: Node, result: Any, work: Effort, share_left: float = 1) -> None:
         key = node.step.key
         self.results[key], self.engine.work[key] = result, work
-        self.done_weight += _weight(node)
+        self.done_weight += share_left * _weight(node)
         for priority in self.children[key]:
             self.blockers[priority] -= 1
             if not self.blockers[priority]:

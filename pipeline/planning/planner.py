@@ -14,7 +14,7 @@ from embedgeom.planning.measurements import read_setting_files
 from embedgeom.planning.pairing import choose_pairs
 from embedgeom.planning.prepare import Input, make_space
 from embedgeom.planning.shared_units import Matcher, Member
-from embedgeom.planning.step_graph import Graph
+from embedgeom.planning.step_graph import StepGraph
 from embedgeom.planning.trials import read_trials
 from embedgeom.schemas.study import Study
 from embedgeom.schemas.tables import DEFAULT_VARIANT
@@ -48,7 +48,7 @@ class Plan:
     variants: Sequence[Variant]
     files: Mapping[str, Sequence[Row]]
     """The rows of each table that a setting names."""
-    graph: Graph = field(default_factory=Graph)
+    graph: StepGraph = field(default_factory=StepGraph)
     targets: list[Target] = field(default_factory=list)
     cells: dict[Subject, dict[str, Any]] = field(default_factory=dict)
     """What is known of each row of `spaces` and `pairs` before any job runs."""

@@ -47,7 +47,7 @@ def result_record(key: str) -> str:
     return f"{step_folder(key)}/result"
 
 
-class Graph:
+class StepGraph:
     """One node a key, at the largest capacity asked for, with parents before their children."""
 
     def __init__(self) -> None:

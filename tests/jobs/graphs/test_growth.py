@@ -1,12 +1,18 @@
 """Identical rows and hubs. Work is counted in cells of transport problems, never timed."""
 
+import networkx as nx
 import numpy as np
 import pytest
 from scipy.sparse import coo_array
 
 import embedgeom
+from embedgeom.api.runner import run_study
+from embedgeom.execution.cluster import Hardware
+from embedgeom.execution.progress import Progress
+from embedgeom.jobs.graphs import ricci as ricci_job
 from embedgeom.jobs.kernels.graphs.flow import flowed
 from embedgeom.jobs.kernels.transport import ricci
+from embedgeom.study.loading import load_study
 from support.graphs import all_paths, from_networkx, pot_curvature
 from support.vectors import ignore_notes
 
@@ -71,3 +77,17 @@ def test_a_wheels_spokes_have_their_known_curvature_at_a_cost_linear_in_the_edge
         np.testing.assert_allclose(spokes, np.full(n - 1, 4 / (n - 1) - 1 / 3), rtol=1e-12)
         totals.append(sum(cells))
     assert 0 < totals[1] < 11 * totals[0]
+
+
+def test_progress_moves_through_the_curvatures_of_a_heavy_graph(monkeypatch):
+    class Recorder(Progress):
+        def update(self, activity, share_done):
+            seen.append((activity, share_done))
+
+    # Too few edges to split, but as heavy as a graph with a thousand times the cells.
+    monkeypatch.setattr(ricci_job, "_CELLS_A_BLOCK", ricci_job._CELLS_A_BLOCK // 1000)
+    seen, study = [], load_study({"x": nx.gnm_random_graph(80, 1200, seed=0)}, {"jobs": ["ricci"]})
+    run_study(study, Hardware("cpu"), Recorder())
+    shares = [share for activity, share in seen if activity == "ricci x"]
+    assert shares == sorted(shares)
+    assert np.diff(shares).max() < (shares[-1] - shares[0]) / 2
