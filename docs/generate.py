@@ -201,10 +201,11 @@ def options() -> Iterator[str]:
     yield from keywords(
         Encoding, [key for key in Encoding.model_fields if key not in ("encoder", "layer")]
     )
-    yield "class SourceOptions(TypedDict, total=False):"
-    yield from keywords(Call, ["device", "memory"])
-    yield from keywords(Study, STUDY_KEYWORDS)
+    yield "class SpaceOptions(TypedDict, total=False):"
     yield from keywords(SpaceSpec, [key for key in SpaceSpec.model_fields if key not in UNLISTED])
+    yield "class SourceOptions(SpaceOptions, total=False):"
+    yield from keywords(Study, STUDY_KEYWORDS)
+    yield from keywords(Call, ["device", "memory"])
     yield "class Options(SourceOptions, total=False):"
     yield from keywords(Call, ["labels"])
     for job in jobs:

@@ -57,7 +57,7 @@ def spelled_out(**defaults: Any) -> Callable[[Function], Function]:
 
 
 def _fields(options: type) -> dict[str, tuple[Any, FieldInfo]]:
-    """Each keyword's type and its model's field. The job's own come first."""
+    """Each keyword's type and its model's field. A subclass's keywords come first."""
     hints = get_type_hints(options, include_extras=True)
     by_model: dict[type, dict[str, tuple[Any, FieldInfo]]] = {}
     for name, hint in hints.items():

@@ -63,19 +63,7 @@ class EmbedOptions(TypedDict, total=False):
     """Settings of an encoder from another package."""
 
 
-class SourceOptions(TypedDict, total=False):
-    device: Annotated[Literal["auto", "cpu", "gpu"], Call]
-    """Where the dense work runs."""
-    memory: Annotated[int | str | None, Call]
-    """A limit, in bytes or as text such as `4GB`."""
-    match: Annotated[Literal["auto", "item", "label", "row"], Study]
-    """What a pair's units are. `auto` tries shared items, then labels, then rows."""
-    seed: Annotated[int, Study]
-    """The source of all randomness."""
-    preset: Annotated[Literal["paper"] | None, Study]
-    """`paper` follows the papers' text wherever a default departs from it."""
-    chunk_rows: Annotated[int | None, Study]
-    """Rows a shard. It changes no result. The default follows from the job and the memory."""
+class SpaceOptions(TypedDict, total=False):
     key: Annotated[PerSource[str | None], SpaceSpec]
     """Which array or column to read, when the file holds several."""
     kind: Annotated[
@@ -106,6 +94,21 @@ class SourceOptions(TypedDict, total=False):
     """Rows are duplicates within this share of the median distance to the 10th neighbour."""
     max_similarity: Annotated[PerSource[float | None], SpaceSpec]
     """The similarity of an item to itself, when the matrix's diagonal does not say."""
+
+
+class SourceOptions(SpaceOptions, total=False):
+    match: Annotated[Literal["auto", "item", "label", "row"], Study]
+    """What a pair's units are. `auto` tries shared items, then labels, then rows."""
+    seed: Annotated[int, Study]
+    """The source of all randomness."""
+    preset: Annotated[Literal["paper"] | None, Study]
+    """`paper` follows the papers' text wherever a default departs from it."""
+    chunk_rows: Annotated[int | None, Study]
+    """Rows a shard. It changes no result. The default follows from the job and the memory."""
+    device: Annotated[Literal["auto", "cpu", "gpu"], Call]
+    """Where the dense work runs."""
+    memory: Annotated[int | str | None, Call]
+    """A limit, in bytes or as text such as `4GB`."""
 
 
 class Options(SourceOptions, total=False):

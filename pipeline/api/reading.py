@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
+from embedgeom.api.keywords import spelled_out
+from embedgeom.api.options import SpaceOptions
 from embedgeom.ingest import open_source, stored_items
 from embedgeom.ingest.contents import Array
 from embedgeom.ingest.source import Rows, Source, row_blocks
@@ -95,10 +97,9 @@ class OpenedSpace:
         return f"{self._source.origin}: {self._source.summary}"
 
 
-def read_space(source: Any, **settings: Any) -> OpenedSpace:
+@spelled_out()
+def read_space(source: Any, **settings: Unpack[SpaceOptions]) -> OpenedSpace:
     """Open a stored space, or any other source of vectors or distances.
-
-    `settings` are a space's, such as `key`, `items`, `id` and `label`.
 
     >>> import pandas as pd
     >>> space = read_space(pd.DataFrame({"word": ["cat", "dog"], "emb": [[0.5, 1], [2, 0.5]]}))
