@@ -49,7 +49,7 @@ class Context(Protocol):
 
     @property
     def device_memory(self) -> int:
-        """The same for arrays of `xp`. A shard that fills its card is run again with half."""
+        """The same for arrays of `xp`. A shard that fills its GPU is run again with half."""
 
     @property
     def threads(self) -> int:
@@ -72,10 +72,10 @@ class Context(Protocol):
         """
 
     def to_device(self, array: Array, rows: slice = ALL) -> Any:
-        """`read`, as an array of `xp`. One that fits stays on the card for later shards."""
+        """`read`, as an array of `xp`. One that fits stays on the GPU for later shards."""
 
     def gather_to_device(self, array: Array, rows: NDArray[Any]) -> tuple[Any, Any]:
-        """`gather`, as arrays of `xp`. One that fits stays on the card for later shards."""
+        """`gather`, as arrays of `xp`. One that fits stays on the GPU for later shards."""
 
     def keep(self, key: Any, nbytes: int, make: Callable[[], T]) -> T:
         """What `make` returns, kept on the device for this worker's later shards while it fits.
@@ -161,6 +161,12 @@ def split_range(rows: slice, size: int) -> list[slice]:
 
 def row_numbers(block: slice) -> NDArray[np.int32]:
     return np.arange(block.start, block.stop, dtype=np.int32)
+
+
+def positions_within(rows: NDArray[Any], block: slice) -> slice:
+    """Where a block's rows stand among these sorted row numbers."""
+    # Bounds of another type would make NumPy convert all the rows.
+    return slice(*np.searchsorted(rows, np.array([block.start, block.stop], rows.dtype)).tolist())
 
 
 def overlap(a: slice, b: slice) -> range:

@@ -17,6 +17,7 @@ from embedgeom.jobs.steps import (
     NotApplicable,
     Rounds,
     Shard,
+    positions_within,
     single_shard,
     split_range,
     step,
@@ -154,8 +155,7 @@ def _average_labels(
     size = min(context.memory // 4, _BLOCK_BYTES) // array.row_bytes
     # Rows that lie together are read in place, which takes one stored part at a time.
     for stored in array.ranges if are_dense(rows) else [slice(0, len(array))]:
-        start, stop = np.searchsorted(rows, np.array([stored.start, stored.stop], rows.dtype))
-        for part in split_range(slice(start, stop), size):
+        for part in split_range(positions_within(rows, stored), size):
             add_by_label(context.take(array, rows[part]), lines[part], sums)
     if column_codes is None:
         return write_vectors(context, unit_rows(sums))

@@ -71,7 +71,7 @@ class Shuffled(Record):
 
 
 def _block_bytes(context: Context) -> int:
-    """A core is fastest on a block that stays near its cache, and a card on a large one."""
+    """A core is fastest on a block that stays near its cache, and a GPU on a large one."""
     return min(context.device_memory // 4, _BLOCK_BYTES << 8 * (context.device == "gpu"))
 
 

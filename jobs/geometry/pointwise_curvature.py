@@ -73,7 +73,7 @@ def _fit_block(
     neighbors = context.read(distinct.neighbors.indices, rows)[:, : fit.k]
     wanted = distinct.in_space(context, np.column_stack([row_numbers(rows), neighbors]))
     point_bytes = 16 * fit.k * (space.values.shape[1] + 4 * fit.k)
-    # A core is fastest on a batch that stays near its cache, and a card on one as large as fits.
+    # A core is fastest on a batch that stays near its cache, and a GPU on one as large as fits.
     most = 4 * context.memory if context.device == "gpu" else 2**26
     scale, fitted = unit_scale(space.magnitude), []
     for batch in split(len(wanted), min(context.device_memory, most) // point_bytes):

@@ -41,7 +41,7 @@ _REPLICATES = 64
 _FEWEST_LABELS = 20
 
 # The highest dimensions at which the whole form is fitted, and at which a guessed tangent is.
-# The second keeps the eigenproblems within the 32 x 32 that a card solves all at once.
+# The second keeps the eigenproblems within the 32 x 32 that a GPU solves all at once.
 _HIGHEST_WHOLE, _HIGHEST_GUESS = 8, 26
 
 # The effective size where no gap suggests one.

@@ -88,7 +88,7 @@ def _rung(around: Anchors, k: int, count: int) -> Rung:
         columns = [near.unit**2, near.bandwidth * near.unit**2, ratios, kernels.unimodality(near)]
         others.append(to_host(context.xp.stack(columns, axis=1)))
         scatters.append(to_host(scatter))
-    # A card would solve matrices of this size one by one, and more slowly than the host.
+    # A GPU would solve matrices of this size one by one, and more slowly than the host.
     shares = np.array(context.map(np.linalg.eigvalsh, np.concatenate(scatters)))[:, ::-1]
     totals, *rest = np.concatenate(others).T
     variances = np.median(np.where(shares > kernels.ROUNDING, shares, 0) * totals[:, None], axis=0)

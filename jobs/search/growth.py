@@ -15,7 +15,16 @@ from embedgeom.jobs.kernels.search.tiles import centre_of, unit_scale
 from embedgeom.jobs.kernels.types import Floats, Ints
 from embedgeom.jobs.search.lists import Neighbors, join_lists, write_lists
 from embedgeom.jobs.spaces import Prepared
-from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, overlap, single_shard, split
+from embedgeom.jobs.steps import (
+    Context,
+    Layout,
+    Rounds,
+    Shard,
+    overlap,
+    positions_within,
+    single_shard,
+    split,
+)
 from embedgeom.schemas.records import Array, Record
 
 _LARGEST_PANEL = 2**15
@@ -90,8 +99,7 @@ def _added_rows(context: Context, earlier: Neighbors, space: Prepared) -> Ints |
 def _pick(context: Context, values: Array, rows: Ints) -> Array:
     picked = []
     for part in values.ranges:
-        start, stop = np.searchsorted(rows, [part.start, part.stop])
-        if len(own := rows[start:stop]):
+        if len(own := rows[positions_within(rows, part)]):
             picked.append(context.read(values, slice(own[0], own[-1] + 1))[own - own[0]])
     return context.write(np.concatenate(picked))
 

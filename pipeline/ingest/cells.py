@@ -36,10 +36,6 @@ def is_typed_number(column: pd.Series) -> bool:
     return bool(column.dtype.kind in "biuf")
 
 
-def is_text_typed(column: pd.Series) -> bool:
-    return bool(pd.api.types.is_string_dtype(column.dtype))
-
-
 def numeric_share(column: pd.Series, sample: int | None = _SAMPLE) -> float:
     """The share of the filled cells that are numbers, among the first `sample`."""
     return float(np.nan_to_num(numeric_shares(column.iloc[:sample].to_frame())[0]))

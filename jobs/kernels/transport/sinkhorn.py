@@ -37,7 +37,7 @@ def balance(
 ) -> Balanced:
     """Scale the rows and columns of exp(logits). `kernel` is space to work in.
 
-    The columns' scalings are worked out on the host: a card would spend its time on launches.
+    The columns' scalings are worked out on the host: a GPU would spend its time on launches.
     """
     xp, (n, m) = namespace(logits), logits.shape
     iterations = 0

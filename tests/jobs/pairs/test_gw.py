@@ -34,6 +34,7 @@ def test_no_epsilon_gives_a_false_zero(epsilon):
     # No coupling with the right marginals beats the best pairing of the sorted costs.
     floor = np.sqrt(np.mean((np.sort(costs(x), None) - np.sort(costs(y), None)) ** 2))
     if np.isnan(found.gw):
+        assert epsilon < 1e-3, "only the smallest may be given up on"
         assert not found.gw_converged
     else:
         assert 0 < floor <= found.gw <= found.gw_independent + 1e-9
