@@ -4,5 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-for script, *arguments in (["paper1.py"], ["ricci.py", "orcut", "grc", "expm"], ["growth.py"]):
+for script, *arguments in (
+    ["paper1.py"],
+    ["ricci.py", "orcut", "grc", "expm"],
+    ["growth.py"],
+    ["nightly.py"],
+):
     subprocess.run([sys.executable, Path(__file__).with_name(script), *arguments], check=True)

@@ -38,6 +38,8 @@ class Outcome(Record):
     edges: Mapping[str, Array] = field(default_factory=dict)
     """Columns of `edges`. `source` and `target` hold row numbers, and are published as ids."""
     notes: Sequence[Note] = ()
+    changes: Mapping[str, Array] = field(default_factory=dict)
+    """Columns of `changes`, with one value for each of the pair's units."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Job:
     summary: str
     settings: type[Settings] = Settings
     columns: Mapping[str, Mapping[str, Column]] = field(default_factory=dict)
-    """What it adds to `spaces`, `pairs`, `points` and `edges`."""
+    """What it adds to `spaces`, `pairs`, `points`, `edges` and `changes`."""
     tables: Sequence[Table] = ()
     """Tables of its own."""
     space: Callable[[Space], Step] | None = None
@@ -84,6 +86,10 @@ class Job:
     """False if it runs in the default variant only."""
     max_rows: int | None = None
     """Above this many rows it runs only when named."""
+    max_rank: int | None = None
+    """The same for a space's rows or its columns, whichever are fewer."""
+    max_pairs: int | None = None
+    """The same for the study's pairs."""
 
     def notes_of(self, outcome: Outcome) -> list[Note]:
         """Its notes, and the reason for each value that is NaN. None means that none was asked."""

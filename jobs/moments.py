@@ -79,6 +79,11 @@ def frame(space: Space) -> Step:
     return _narrow(_frame(space.rows)).costing(memory=size, flops=size * space.n)
 
 
+def frame_in_own_columns(space: Space, *, centred: bool) -> Step:
+    """The step whose result is a `Frame` of the space's own width, about its mean or about 0."""
+    return _frame(space.rows) if centred else _frame_at_zero(space.rows)
+
+
 @once_a_space
 def gram(space: Space) -> Step:
     """The step whose result is the n x n `Array` of the centred rows' inner products."""
@@ -89,7 +94,12 @@ def gram(space: Space) -> Step:
 def between(a: Space, b: Space) -> Step:
     """The step whose result is the `Moments` of two spaces with the same rows, or of one."""
     size = min(a.n, a.width or 0) * min(b.n, b.width or 0)
-    return _sum_moments(frame(a), frame(b)).costing(memory=32 * size, flops=2 * a.n * size)
+    return of_frames(frame(a), frame(b), a.n, size)
+
+
+def of_frames(a: Step, b: Step, n: int, size: int) -> Step:
+    """The same for two frames of n rows, whose widths multiply to `size`."""
+    return _sum_moments(a, b).costing(memory=32 * size, flops=2 * n * size)
 
 
 def _runs(blocks: list[slice]) -> list[list[slice]]:
@@ -103,6 +113,12 @@ def _frame(layout: Layout, space: Prepared) -> Rounds[Frame]:
     origin = yield from single_shard(_first_row, space.values)
     sums = yield [Shard(_sum_offsets, space.values, origin, run) for run in runs]
     return (yield from single_shard(_centre, space, origin, sums))
+
+
+@step("moments", version=1)
+def _frame_at_zero(context: Context, space: Prepared) -> Frame:
+    zero = context.write(np.zeros(space.values.shape[1]))
+    return Frame(space.values, zero, unit_scale(space.magnitude))
 
 
 def _first_row(context: Context, values: Array) -> NDArray[Any]:

@@ -18,10 +18,11 @@ _FAMILIES = [
 
 # The order in which jobs run and their columns stand. Others follow by name, plug-ins last.
 _ORDER = (
-    *("neighbors", "dimension", "curvature", "compactness", "spectrum"),
+    *("neighbors", "dimension", "curvature", "compactness", "spectrum", "health"),
     *("verification", "retrieval"),
     *("graph", "ricci", "flow", "features"),
     *("cka", "gw", "matching", "heat", "rsa", "agreement", "mutual_knn", "procrustes"),
+    *("compatibility", "drift", "changes"),
     *("uncertainty", "correlate", "stability", "sketch"),
 )
 

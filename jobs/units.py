@@ -52,6 +52,15 @@ def are_dense(rows: NDArray[Any]) -> bool:
     return bool(np.ptp(rows) < 2 * len(rows))
 
 
+def pick(context: Context, values: Array, rows: NDArray[Any]) -> NDArray[Any]:
+    """`values[rows]` for one or more rising rows, without ever holding the whole array."""
+    picked = []
+    for part in values.ranges:
+        if len(own := rows[positions_within(rows, part)]):
+            picked.append(context.read(values, slice(own[0], own[-1] + 1))[own - own[0]])
+    return np.concatenate(picked)
+
+
 def centroids(space: Space) -> Space:
     """One row a label: the normalised mean of its vectors, or its items' mean distances."""
     space.require("vectors", "distance", "dissimilarity")

@@ -8,6 +8,9 @@ from .api.graph_measures import ricci_flow as ricci_flow
 from .api.graph_measures import rsa as rsa
 from .api.label_measures import retrieval as retrieval
 from .api.label_measures import verification as verification
+from .api.maps import VectorMap as VectorMap
+from .api.maps import fit_map as fit_map
+from .api.maps import load_map as load_map
 from .api.measures import cka as cka
 from .api.measures import compactness as compactness
 from .api.measures import curvature as curvature
@@ -25,6 +28,10 @@ from .api.one_call import MeasureWarning as MeasureWarning
 from .api.ranking import Ranking as Ranking
 from .api.ranking import rank as rank
 from .api.reading import read_space as read_space
+from .api.replacement_measures import changes as changes
+from .api.replacement_measures import compatibility as compatibility
+from .api.replacement_measures import drift as drift
+from .api.replacement_measures import health as health
 from .api.results import Results as Results
 from .api.results import open_results as open_results
 from .api.runner import run as run

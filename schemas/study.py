@@ -53,8 +53,8 @@ class Study(Model):
     """The default is every job that the inputs allow."""
     pairs: Literal["auto", "all"] | tuple[tuple[str, str], ...] | PairRule = "auto"
     """`auto`, `all`, a list of pairs of names, `{ against = NAME }` or `{ same = TAG }`."""
-    match: Literal["auto", "item", "label", "row"] = "auto"
-    """What a pair's units are. `auto` tries shared items, then labels, then rows."""
+    match: Literal["auto", "item", "label", "row", "none"] = "auto"
+    """What a pair's units are. `auto` tries items, labels, then rows. `none` has no units."""
     seed: int = Field(0, ge=0)
     """The source of all randomness."""
     preset: Literal["paper"] | None = None

@@ -109,6 +109,11 @@ EDGES = Table(
     "Each space's graph, in the default variant.",
     {**SPACE, "source": text("One end's item."), "target": text("The other end's item.")},
 )
+CHANGES = Table(
+    "changes",
+    "How each unit differs between the two spaces of a pair, in the default variant.",
+    {**PAIR, "unit": text("The item's id in the first space, its row number, or the label.")},
+)
 SUMMARIES = Table(
     "summaries",
     "How the real numbers in `points` and `edges` spread within each space.",
@@ -136,4 +141,4 @@ NOTES = Table(
     },
 )
 
-CORE_TABLES = (SPACES, PAIRS, POINTS, EDGES, SUMMARIES, NOTES)
+CORE_TABLES = (SPACES, PAIRS, POINTS, EDGES, CHANGES, SUMMARIES, NOTES)

@@ -10,7 +10,6 @@ from pydantic import Field
 
 from embedgeom.jobs import moments
 from embedgeom.jobs.job import Job, Outcome, Settings
-from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.kernels.stats import splits
 from embedgeom.jobs.kernels.stats.matching import (
     Projection,
@@ -19,7 +18,9 @@ from embedgeom.jobs.kernels.stats.matching import (
     principal_axes,
 )
 from embedgeom.jobs.moments import Frame, Moments
-from embedgeom.jobs.spaces import Pair, Space, once_a_space
+from embedgeom.jobs.pairs import held_out
+from embedgeom.jobs.pairs.held_out import Copies
+from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import (
     Context,
     Layout,
@@ -35,10 +36,9 @@ from embedgeom.jobs.steps import (
 from embedgeom.schemas.records import Array, Record
 from embedgeom.schemas.tables import count, measure, number, text
 
-# Units to match, and labels to hold out whole.
 _ENOUGH = 20
 
-_SAMPLE = 4096
+_BLOCK_ROWS = 4096
 
 
 class MatchingSettings(Settings):
@@ -56,12 +56,6 @@ class MatchingSettings(Settings):
     """Keep the components under half the training units, above which CCA is always perfect."""
 
     paper: ClassVar[Mapping[str, Any]] = {"repeats": 1, "limit_components": False, "split": "unit"}
-
-
-class _Copies(Record):
-    firsts: Array
-    """For each unit, the first of its copies."""
-    n_distinct: int
 
 
 class _SplitRule(Record):
@@ -86,14 +80,14 @@ class _Split(Record):
     """The training units, with copies counted once."""
 
 
-_Side = tuple[Frame, Moments, _Copies, Sequence[_Split]]
+_Side = tuple[Frame, Moments, Copies, Sequence[_Split]]
 
 
 def of(pair: Pair) -> Step:
     settings = pair.config[MatchingSettings]
     pair.require("vectors", units=_ENOUGH)
     rule = _SplitRule(
-        _labels(pair, settings.split),
+        held_out.labels(pair, settings.split),
         settings.test_share,
         settings.max_test_units,
         settings.components,
@@ -103,7 +97,8 @@ def of(pair: Pair) -> Step:
     )
 
     def side(space: Space) -> list[Step]:
-        frame, own, copies = moments.frame(space), moments.between(space, space), _copies(space)
+        frame, own = moments.frame(space), moments.between(space, space)
+        copies = held_out.copies(space)
         width = min(space.n, space.width or 0)
         projected = _project(frame, own, copies, rule).costing(
             memory=48 * (width**2 + space.n), flops=15 * settings.repeats * width**3
@@ -117,71 +112,31 @@ def of(pair: Pair) -> Step:
     return scored.costing(memory=40 * n_test**2, flops=2000 * settings.repeats * n_test**2)
 
 
-def _labels(pair: Pair, wanted: str) -> NDArray[Any] | None:
-    """The grouping of the units by the labels of either space. A unit with none stands alone."""
-    if wanted == "unit":
-        return None
-    least, groupings = _ENOUGH if wanted == "auto" else 3, []
-    for codes in (space.labels.codes for space in (pair.a, pair.b) if space.labels):
-        if np.count_nonzero(np.bincount(codes[codes >= 0])) >= least:
-            groupings.append(splits.by_value(np.where(codes >= 0, codes, -1 - np.arange(pair.n))))
-    if not groupings:
-        are_centroids = pair.whole_a.labels is not None and pair.a.labels is None
-        if wanted == "label" and not are_centroids:
-            raise NotApplicable("no_labels", 'split = "label" needs units with 3 or more labels.')
-        return None
-    both = splits.merged(groupings[0], groupings[-1])
-    # Labels that cross, such as speakers and sentences, cannot both be held out.
-    if len(splits.first_rows(both)) < least:
-        return min(groupings, key=lambda each: (len(splits.first_rows(each)), each.tolist()))
-    return both
-
-
-@once_a_space
-def _copies(space: Space) -> Step:
-    found = _find_copies(moments.frame(space), space.duplicate_tolerance, space.config.seed)
-    return found.costing(memory=400 * space.n, flops=space.n * (10**5 + 100 * (space.width or 0)))
-
-
-@step("matching", version=1, dense=True)
-def _find_copies(context: Context, frame: Frame, tolerance: float, seed: int) -> _Copies:
-    """With no neighbour search, which is quadratic and would take longer than all the rest."""
-    rng = np.random.default_rng(seed)
-    sample = rng.choice(frame.n, min(frame.n, _SAMPLE), replace=False)
-    radius = splits.copy_radius(frame.read(context, sample), tolerance)
-    axes = context.xp.asarray(splits.sketch_axes(frame.width, rng))
-    sketch = [to_host(frame.read(context, rows) @ axes) for rows in frame.values.chunks]
-    return _stored(context, splits.copies(np.concatenate(sketch), radius))
-
-
-def _merge_copies(context: Context, a: _Copies, b: _Copies) -> _Copies:
-    return _stored(context, splits.merged(context.read(a.firsts), context.read(b.firsts)))
-
-
-def _stored(context: Context, firsts: NDArray[Any]) -> _Copies:
-    if (n_distinct := len(splits.first_rows(firsts))) < _ENOUGH:
-        raise NotApplicable(
-            "too_few_units",
-            f"Needs at least {_ENOUGH} units that are copies in neither space, and has "
-            f"{n_distinct}. If they are not copies, lower `duplicate_tolerance`.",
-        )
-    return _Copies(context.write(firsts), n_distinct)
+def _merge_copies(context: Context, a: Copies, b: Copies) -> Copies:
+    merged = splits.merged(context.read(a.firsts), context.read(b.firsts))
+    return held_out.stored_copies(context, merged)
 
 
 @step("matching", version=2, dense=True)
 def _project(
-    layout: Layout, frame: Frame, own: Moments, copies: _Copies, rule: _SplitRule
+    layout: Layout, frame: Frame, own: Moments, copies: Copies, rule: _SplitRule
 ) -> Rounds[list[_Split]]:
     return (yield _split_shards(frame, own, copies, rule))
 
 
-def _split_shards(frame: Frame, own: Moments, copies: _Copies, rule: _SplitRule) -> list[Shard]:
+def _split_shards(frame: Frame, own: Moments, copies: Copies, rule: _SplitRule) -> list[Shard]:
     return [Shard(_project_split, frame, own, copies, rule, each) for each in range(rule.repeats)]
 
 
 def _project_split(
-    context: Context, frame: Frame, own: Moments, copies: _Copies, rule: _SplitRule, repeat: int
+    context: Context, frame: Frame, own: Moments, copies: Copies, rule: _SplitRule, repeat: int
 ) -> _Split:
+    if copies.n_distinct < _ENOUGH:
+        raise NotApplicable(
+            "too_few_units",
+            f"Needs at least {_ENOUGH} units that are copies in neither space, and has "
+            f"{copies.n_distinct}. If they are not copies, lower `duplicate_tolerance`.",
+        )
     copied = context.read(copies.firsts)
     groups = copied if rule.labels is None else rule.labels
     drawn = splits.draw(groups, copied, rule.share, rule.most, [rule.seed, repeat])
@@ -189,7 +144,7 @@ def _project_split(
         message = 'A split by label leaves too few distinct units on one side. Try split = "unit".'
         raise NotApplicable("too_few_units", message)
     rows = np.concatenate([drawn.scored, drawn.unused])
-    blocks = [rows[block] for block in split(len(rows), _SAMPLE)]
+    blocks = [rows[block] for block in split(len(rows), _BLOCK_ROWS)]
     basis = principal_axes(
         context.to_device(own.cross),
         (frame.read(context, block) for block in blocks),
@@ -198,9 +153,9 @@ def _project_split(
     )
     if not basis.shape[1]:
         raise NotApplicable("no_spread", "All the training units of one space are the same point.")
-    held_out = context.xp.concatenate([frame.read(context, block) @ basis for block in blocks])
+    projected = context.xp.concatenate([frame.read(context, block) @ basis for block in blocks])
     return _Split(
-        context.write(basis), context.write(held_out), groups[drawn.scored], drawn.n_distinct
+        context.write(basis), context.write(projected), groups[drawn.scored], drawn.n_distinct
     )
 
 

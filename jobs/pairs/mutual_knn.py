@@ -7,6 +7,7 @@ from pydantic import Field
 
 from embedgeom.jobs import search
 from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
+from embedgeom.jobs.kernels.types import Ints
 from embedgeom.jobs.search import Neighbors
 from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, step
@@ -21,10 +22,10 @@ class MutualKnnSettings(Settings):
 def of(pair: Pair) -> Step:
     pair.require("vectors", "distance", "dissimilarity", units=3)
     k = check_k(pair.a, pair.config[MutualKnnSettings])
-    return _overlap(_nearest(pair.a, k), _nearest(pair.b, k), pair.n, k)
+    return _overlap(nearest(pair.a, k), nearest(pair.b, k), pair.n, k)
 
 
-def _nearest(space: Space, k: int) -> Step:
+def nearest(space: Space, k: int) -> Step:
     """Only the order of the neighbours is used, which dissimilarities have too."""
     return search.nearest(space if space.kind == "vectors" else replace(space, kind="distance"), k)
 
@@ -33,13 +34,18 @@ def _nearest(space: Space, k: int) -> Step:
 def _overlap(layout: Layout, a: Neighbors, b: Neighbors, n: int, k: int) -> Rounds[Outcome]:
     k, notes = lowered_k(k, n)
     blocks = layout.blocks(n, 2**16, 16 * (a.k + b.k))
-    shared = yield [Shard(_count_shared, a, b, rows, k) for rows in blocks]
+    shared = yield [Shard(_sum_shared, a, b, rows, k) for rows in blocks]
     return Outcome({"mutual_knn": sum(shared) / (n * k)}, notes=notes)
 
 
-def _count_shared(context: Context, a: Neighbors, b: Neighbors, rows: slice, k: int) -> int:
+def _sum_shared(context: Context, a: Neighbors, b: Neighbors, rows: slice, k: int) -> int:
+    return int(count_shared(context, a, b, rows, k).sum())
+
+
+def count_shared(context: Context, a: Neighbors, b: Neighbors, rows: slice, k: int) -> Ints:
+    """For each row, how many of its k nearest are the same in both."""
     both = np.sort(np.hstack([context.read(near.indices, rows)[:, :k] for near in (a, b)]))
-    return int(np.count_nonzero(both[:, 1:] == both[:, :-1]))
+    return np.asarray(np.count_nonzero(both[:, 1:] == both[:, :-1], axis=1))
 
 
 JOB = Job(

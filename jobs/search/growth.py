@@ -21,10 +21,10 @@ from embedgeom.jobs.steps import (
     Rounds,
     Shard,
     overlap,
-    positions_within,
     single_shard,
     split,
 )
+from embedgeom.jobs.units import pick
 from embedgeom.schemas.records import Array, Record
 
 _LARGEST_PANEL = 2**15
@@ -97,11 +97,7 @@ def _added_rows(context: Context, earlier: Neighbors, space: Prepared) -> Ints |
 
 
 def _pick(context: Context, values: Array, rows: Ints) -> Array:
-    picked = []
-    for part in values.ranges:
-        if len(own := rows[positions_within(rows, part)]):
-            picked.append(context.read(values, slice(own[0], own[-1] + 1))[own - own[0]])
-    return context.write(np.concatenate(picked))
+    return context.write(pick(context, values, rows))
 
 
 def pieces(

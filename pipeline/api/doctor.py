@@ -46,9 +46,12 @@ class Check:
     columns: tuple[str, ...]
     n_spaces: int
     settings: Mapping[str, Any]
+    needs_one_width: bool = False
 
     def __call__(self, **options: Any) -> Values:
-        sources = dict(zip("xy"[: self.n_spaces], _spaces(), strict=False))
+        x, y = _spaces()
+        y = x + y[:, : x.shape[1]] / 4 + 0.1 if self.needs_one_width else y
+        sources = dict(zip("xy"[: self.n_spaces], (x, y), strict=False))
         found = measure(self.job, sources, {**self.settings, **options}).values
         return np.array([found[name] for name in self.columns], float)
 
@@ -97,6 +100,10 @@ CHECKS: dict[str, Callable[..., Values]] = {
     "matching": Check("matching", ("eer", "auc"), 2, {"repeats": 2}),
     "heat": Check("heat", ("heat",), 2, {}),
     "heat, probed": Check("heat", ("heat",), 2, {"exact_units": 0, "probes": 4}),
+    "health": Check("health", ("effective_rank", "participation_ratio", "mean_cosine"), 1, {}),
+    "drift": Check("drift", ("mean_shift", "frechet", "mmd"), 2, {"permutations": 9}, True),
+    "compatibility": Check("compatibility", ("cross_rank1", "mapped_cosine"), 2, {}, True),
+    "least squares": Check("compatibility", ("mapped_cosine", "mapped_rank1"), 2, {}),
     "tables": _tables,
 }
 

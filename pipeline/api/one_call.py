@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,7 +72,7 @@ class Session:
     sources: Sequence[Source] = ()
     match: str = "auto"
 
-    @property
+    @cached_property
     def pair(self) -> Pair:
         def cut() -> tuple[Space, Space]:
             match = Matcher(self.match)(*map(Member, self.spaces, self.sources))
@@ -220,11 +221,12 @@ def _tables(active: Session, outcome: Outcome) -> dict[str, "pd.DataFrame"]:
     import pandas as pd
 
     tables = {}
-    space = active.spaces[0]
+    space = active.pair.a if outcome.changes else active.spaces[0]
     items = space.numbers if space.ids is None else space.ids.to_numpy(zero_copy_only=False)
-    if outcome.points:
-        columns = {name: active.read(array) for name, array in outcome.points.items()}
-        tables["points"] = pd.DataFrame({"item": items, **columns}, space.numbers).sort_index()
+    for table, key in (("points", "item"), ("changes", "unit")):
+        if arrays := getattr(outcome, table):
+            columns = {name: active.read(array) for name, array in arrays.items()}
+            tables[table] = pd.DataFrame({key: items, **columns}, space.numbers).sort_index()
     if outcome.edges:
         columns = {name: active.read(array) for name, array in outcome.edges.items()}
         ends = {end: items[columns[end]] for end in columns.keys() & {"source", "target"}}

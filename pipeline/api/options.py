@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypedDict
 from embedgeom.api.keywords import Call, PerSource
 from embedgeom.jobs.geometry.curvature import CurvatureSettings
 from embedgeom.jobs.geometry.dimension import DimensionSettings
+from embedgeom.jobs.geometry.health import HealthSettings
 from embedgeom.jobs.geometry.spectrum import SpectrumSettings
 from embedgeom.jobs.graphs.features import FeaturesSettings
 from embedgeom.jobs.graphs.flow import FlowSettings
@@ -15,6 +16,9 @@ from embedgeom.jobs.graphs.graph import GraphSettings
 from embedgeom.jobs.graphs.ricci import RicciSettings
 from embedgeom.jobs.labels.retrieval import RetrievalSettings
 from embedgeom.jobs.labels.verification import VerificationSettings
+from embedgeom.jobs.pairs.changes import ChangesSettings
+from embedgeom.jobs.pairs.compatibility import CompatibilitySettings
+from embedgeom.jobs.pairs.drift import DriftSettings
 from embedgeom.jobs.pairs.gw import GwSettings
 from embedgeom.jobs.pairs.heat import HeatSettings
 from embedgeom.jobs.pairs.matching import MatchingSettings
@@ -97,8 +101,8 @@ class SpaceOptions(TypedDict, total=False):
 
 
 class SourceOptions(SpaceOptions, total=False):
-    match: Annotated[Literal["auto", "item", "label", "row"], Study]
-    """What a pair's units are. `auto` tries shared items, then labels, then rows."""
+    match: Annotated[Literal["auto", "item", "label", "row", "none"], Study]
+    """What a pair's units are. `auto` tries items, labels, then rows. `none` has no units."""
     seed: Annotated[int, Study]
     """The source of all randomness."""
     preset: Annotated[Literal["paper"] | None, Study]
@@ -165,6 +169,11 @@ class SpectrumOptions(Options, total=False):
     """`unnormalized` is D - W."""
     weights: Annotated[Literal["gaussian", "binary"], SpectrumSettings]
     """`gaussian` is exp(-d^2 / 2 sigma^2), with sigma the median distance to a neighbour."""
+
+
+class HealthOptions(Options, total=False):
+    k: Annotated[int, HealthSettings]
+    """Neighbours for `hub_skewness` and `outlier`."""
 
 
 class VerificationOptions(SourceOptions, total=False):
@@ -276,3 +285,22 @@ class MutualKnnOptions(Options, total=False):
 
 class ProcrustesOptions(Options, total=False):
     pass
+
+
+class CompatibilityOptions(Options, total=False):
+    folds: Annotated[int, CompatibilitySettings]
+    """Each unit is mapped by a map that was fitted on the other folds. `changes` uses them too."""
+    max_queries: Annotated[int, CompatibilitySettings]
+    """Above this many units, a sample of this many is looked up among all of a's."""
+
+
+class DriftOptions(Options, total=False):
+    max_items: Annotated[int, DriftSettings]
+    """The most rows of each space that `mmd` compares."""
+    permutations: Annotated[int, DriftSettings]
+    """Shuffles for `mmd_p`, which is at least 1 / (permutations + 1)."""
+
+
+class ChangesOptions(Options, total=False):
+    ricci: Annotated[bool | None, ChangesSettings]
+    """Whether to compute `ricci_change`. The default does so up to 1,000,000 units."""

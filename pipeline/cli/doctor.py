@@ -31,7 +31,7 @@ def doctor(
             print(f"  Its versions differ: {', '.join(others)}")
         for name, difference in found.differences.items():
             detail = difference if isinstance(difference, str) else f"differs by {difference:.0e}"
-            print(f"  {name:14}{'FAILED' if name in found.faults else 'ok':8}{detail}", flush=True)
+            print(f"  {name:16}{'FAILED' if name in found.faults else 'ok':8}{detail}", flush=True)
         n_faults += len(found.faults)
     if n_faults:
         typer.echo(f"\nFailed checks: {n_faults}. The tolerance is {TOLERANCE:.0e}.", err=True)

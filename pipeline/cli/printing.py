@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from embedgeom.api.forecast import Forecast
 
 _MAIN_TABLES = ("spaces", "pairs", "correlations", "regressions")
-_NAMES = ("dataset", "space", "space_a", "space_b", "variant", "predictor", "model", "item")
+_NAMES = ("dataset", "space", "space_a", "space_b", "variant", "predictor", "model", "item", "unit")
 _MOST_NOTES = 20
 
 

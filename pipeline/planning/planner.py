@@ -48,11 +48,14 @@ class Plan:
     variants: Sequence[Variant]
     files: Mapping[str, Sequence[Row]]
     """The rows of each table that a setting names."""
+    n_pairs: int = 0
     graph: StepGraph = field(default_factory=StepGraph)
     targets: list[Target] = field(default_factory=list)
     cells: dict[Subject, dict[str, Any]] = field(default_factory=dict)
     """What is known of each row of `spaces` and `pairs` before any job runs."""
     spaces: dict[Subject, Space] = field(default_factory=dict)
+    units: dict[Subject, Space] = field(default_factory=dict)
+    """Each pair's first space, cut to the units, if a job has asked for them."""
     notes: list[tuple[str, Subject, Note]] = field(default_factory=list)
     steps: dict[tuple[str, Subject], list[str]] = field(default_factory=dict)
     """The keys of each job's steps. Shared work stands under the first variant that needs it."""
@@ -111,6 +114,7 @@ def make_plan(study: Study, inputs: Sequence[Input]) -> Plan:
     ]
     pairs = choose_pairs(study, [each.source.kind == "graph" for each in inputs])
     trials = cache(read_trials)
+    plan.n_pairs = len(pairs)
     prepared: dict[tuple[int, str], Space] = {}
     for variant in every_variant:
         spaces = []
@@ -161,13 +165,19 @@ def _choose_jobs(study: Study, every_variant: Sequence[Variant]) -> list[Job]:
 
 
 def _ask_unless_too_large(
-    plan: Plan, job: Job, subject: Subject, n: int, make_step: Callable[[], Step]
+    plan: Plan, job: Job, subject: Subject, spaces: Sequence[Space], make_step: Callable[[], Step]
 ) -> None:
-    if plan.study.jobs is None and job.max_rows is not None and n > job.max_rows:
-        message = f"Above {job.max_rows:,} rows, {job.name} runs only when named in `jobs`."
-        plan.notes.append((job.name, subject, Note("not_by_default", message)))
-    else:
-        plan.ask(job.name, subject, make_step)
+    n = min(space.n for space in spaces)
+    for size, most, what in (
+        (n, job.max_rows, "rows"),
+        (min(n, max(space.width or 0 for space in spaces)), job.max_rank, "rows and columns"),
+        (plan.n_pairs, job.max_pairs, "pairs"),
+    ):
+        if plan.study.jobs is None and most is not None and size > most:
+            message = f"Above {most:,} {what}, {job.name} runs only when named in `jobs`."
+            plan.notes.append((job.name, subject, Note("not_by_default", message)))
+            return
+    plan.ask(job.name, subject, make_step)
 
 
 def _plan_space(plan: Plan, subject: Subject, space: Space, cells: Mapping[str, Any]) -> None:
@@ -185,7 +195,7 @@ def _plan_space(plan: Plan, subject: Subject, space: Space, cells: Mapping[str, 
         plan.notes.append(("prepare", subject, Note("rows_dropped", message)))
     for job in plan.jobs_in(subject.variant):
         if job.space is not None:
-            _ask_unless_too_large(plan, job, subject, space.n, partial(job.space, space))
+            _ask_unless_too_large(plan, job, subject, [space], partial(job.space, space))
 
 
 def _plan_pair(
@@ -196,6 +206,7 @@ def _plan_pair(
 
     def cut() -> tuple[Space, Space]:
         match = matcher(first, second)
+        plan.units[subject] = match.a
         cells.update(matched_on=match.basis.unit, n_units=match.a.n)
         if subject.variant == DEFAULT_VARIANT:
             plan.matches.append((subject.spaces, f"{match.basis} ({match.a.n:,} units)"))
@@ -205,4 +216,4 @@ def _plan_pair(
     pair = Pair(a, b, cut)
     for job in plan.jobs_in(subject.variant):
         if job.pair is not None:
-            _ask_unless_too_large(plan, job, subject, min(a.n, b.n), partial(job.pair, pair))
+            _ask_unless_too_large(plan, job, subject, [a, b], partial(job.pair, pair))

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.ingest.identity.pairs import Basis, choose_basis
+from embedgeom.ingest.identity.pairs import AS_WHOLES, Basis, choose_basis
 from embedgeom.ingest.identity.spelling import positions
 from embedgeom.ingest.source import Source
 from embedgeom.jobs import units
 from embedgeom.jobs.spaces import Space
-from embedgeom.jobs.steps import Note
+from embedgeom.jobs.steps import NotApplicable, Note
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import digest
 
@@ -49,6 +49,8 @@ class Matcher:
         self._cuts: dict[tuple[Space, str], Space] = {}
 
     def __call__(self, first: Member, second: Member) -> Match:
+        if self._match == "none":
+            raise NotApplicable("no_units", 'Needs shared units, and match = "none".')
         a, b = first.space, second.space
         if (twins := (self._twin(first), self._twin(second))) not in self._shared:
             basis = choose_basis(first.source, second.source, (a.name, b.name), self._match)
@@ -61,7 +63,7 @@ class Matcher:
             raise InputError(
                 f"{a.name!r} and {b.name!r} share no {unit}: one has {a.n}, such as "
                 f"{a.item_names[0].as_py()!r}, and the other {b.n}, such as "
-                f"{b.item_names[0].as_py()!r}. Give them the same {unit} names."
+                f"{b.item_names[0].as_py()!r}. Give them the same {unit} names. {AS_WHOLES}"
             )
         notes = []
         if n < _LOW_OVERLAP * max(a.n, b.n):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from embedgeom.report import replacement
 from embedgeom.report.data import Data, Row, filled, grouped, having
 from embedgeom.report.prediction import group_name, rho_text
 from embedgeom.tables.results import kinds_of_note
@@ -20,7 +21,15 @@ class Limit(NamedTuple):
 
 
 def findings(data: Data) -> list[str]:
-    parts = (_geometry, _likeness, _chance, _matching, _prediction, _stability)
+    parts = (
+        replacement.findings,
+        _geometry,
+        _likeness,
+        _chance,
+        _matching,
+        _prediction,
+        _stability,
+    )
     return [sentence for part in parts for sentence in part(data)]
 
 

@@ -15,6 +15,7 @@ from embedgeom.report import (
     pairs,
     prediction,
     renderer,
+    replacement,
     spaces,
     timing,
     trends,
@@ -32,6 +33,7 @@ from embedgeom.tables.results import RunTables
 _SECTIONS = {
     "Spaces": spaces.blocks,
     "Pairs": pairs.blocks,
+    "Health and changes": replacement.blocks,
     "Prediction": prediction.blocks,
     "Graphs": graphs.blocks,
     "Tags": trends.along_tags,

@@ -20,6 +20,7 @@ from embedgeom.schemas.tables import Column, count
 Read = Callable[[Array], NDArray[Any]]
 
 _ENDS = dict.fromkeys(("source", "target"), count("A row's number."))
+_OWNERS = {"points": (1, "one space"), "edges": (1, "one space"), "changes": (2, "a pair's units")}
 _KINDS = {"string": "U", "float64": "fiub", "int64": "iub", "bool": "b"}
 _TYPES = {"string": str, "float64": int | float, "int64": int, "bool": bool}
 
@@ -32,8 +33,8 @@ def checks(plan: Plan, read: Read) -> dict[str, Callable[[Any], None]]:
     """For the key of each job's last step: a function that raises unless its result may stand."""
 
     def check(job: Job, subject: Subject, result: Any) -> None:
-        n_rows = plan.spaces[subject].n if subject in plan.spaces else None
-        for fault in _faults(job, subject, n_rows, result, read):
+        space = plan.spaces.get(subject) or plan.units.get(subject)
+        for fault in _faults(job, subject, space.n if space else None, result, read):
             raise DeclarationError(f"The job {job.name!r} needs mending by its author. {fault}")
 
     return {
@@ -95,9 +96,11 @@ def _faults(
             yield _undeclared(f"the table {name!r}", name, tables)
         for row in rows:
             yield from _in_row(row, name, tables[name])
-    for name, arrays in (("points", result.points), ("edges", result.edges)):
-        if arrays and n_rows is None:
-            yield f"Only a job on one space has columns of `{name}`."
+    for name, (n_spaces, owner) in _OWNERS.items():
+        if (arrays := getattr(result, name)) and (
+            n_rows is None or len(subject.spaces) != n_spaces
+        ):
+            yield f"Only a job on {owner} has columns of `{name}`."
         columns = {**job.columns.get(name, {}), **(_ENDS if name == "edges" else {})}
         for column, array in arrays.items():
             what = f"the column {column!r} of `{name}`"
@@ -105,7 +108,7 @@ def _faults(
                 yield _undeclared(what, column, columns)
             if not isinstance(array, Array):
                 yield f"It gives {what} as {type(array).__name__}. Give `context.write(values)`."
-            if tuple(array.shape) != (shape := (n_rows if name == "points" else len(array),)):
+            if tuple(array.shape) != (shape := (len(array) if name == "edges" else n_rows,)):
                 yield f"It gives {what} the shape {tuple(array.shape)}, which must be {shape}."
             if not _array_fits(array, columns[column], read):
                 yield _mistyped(what, columns[column], f"an array of {np.dtype(array.dtype)}")

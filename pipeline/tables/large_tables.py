@@ -1,4 +1,4 @@
-"""`points` and `edges`: Dask DataFrames, whose partitions the workers build and summarise.
+"""`points`, `edges` and `changes`: Dask DataFrames, whose partitions the workers build.
 
 Each streams into one file, since only a file can be replaced whole. A run whose table would equal
 an earlier run's copies that file, and so never imports Dask's DataFrames.
@@ -30,7 +30,7 @@ from embedgeom.tables.collect import Rows, outcomes
 from embedgeom.tables.partitions import Partition, Summary
 from embedgeom.tables.publish import Publication
 
-LARGE_TABLES = ("points", "edges")
+LARGE_TABLES = ("points", "edges", "changes")
 
 _VERSION = 1
 """Raise it whenever the same columns would give another table, or other summaries."""
@@ -45,9 +45,12 @@ class LargeTable:
         arrays: dict[Subject, dict[str, Array]] = defaultdict(dict)
         for _, subject, outcome in outcomes(plan, results):
             arrays[subject] = {**getattr(outcome, name), **arrays[subject]}
+        spaces = plan.spaces
+        if name == "changes":
+            spaces = {subject: units for subject, units in plan.units.items() if arrays[subject]}
         self._spaces = [
-            ({"dataset": subject.dataset, "space": space.name}, space, arrays[subject])
-            for subject, space in plan.spaces.items()
+            ({k: v for k, v in subject.keys.items() if k != "variant"}, space, arrays[subject])
+            for subject, space in spaces.items()
             if subject.variant == DEFAULT_VARIANT
         ]
         contents = [(keys, _hash_items(space), columns) for keys, space, columns in self._spaces]
@@ -90,7 +93,7 @@ class LargeTable:
             frames = table.partitions[some].to_delayed()
             tasks = [delayed(partitions.finish)(frame, self.schema) for frame in frames]
             for partition, (block, own) in zip(cuts[some], pool.compute(tasks), strict=True):
-                for column, summary in own.items():
+                for column, summary in own.items() if "space" in partition.keys else ():
                     summaries[*partition.keys.values(), self.name, column].append(summary)
                 yield block
 
@@ -103,8 +106,9 @@ class LargeTable:
                 continue
             for rows in split(space.n, _PARTITION_ROWS):
                 # `take` copies, where a slice would send a worker the whole array behind it.
-                texts = {"item": space.item_names.take(np.arange(rows.start, rows.stop))}
-                if space.labels is not None:
+                names = space.item_names.take(np.arange(rows.start, rows.stop))
+                texts = {"item" if self.name == "points" else "unit": names}
+                if space.labels is not None and self.name == "points":
                     codes = space.labels.codes[rows]
                     texts["label"] = space.labels.names.take(pa.array(codes, mask=codes < 0))
                 yield make(rows, arrays, texts)

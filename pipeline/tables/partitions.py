@@ -1,4 +1,4 @@
-"""One block of rows of `points` or `edges`, as a DataFrame: cuDF's on a GPU, or else pandas'."""
+"""One block of rows of a large table, as a DataFrame: cuDF's on a GPU, or else pandas'."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Partition:
     table_key: str
     schema: pa.Schema
     keys: Mapping[str, Any]
-    """The dataset and space that all its rows have."""
+    """The dataset and the space, or pair, that all its rows have."""
     rows: slice
     numbers: Mapping[str, Array]
     """The whole space's stored columns. `source` and `target` hold positions in `names`."""

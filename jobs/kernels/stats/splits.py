@@ -12,13 +12,13 @@ from embedgeom.jobs.kernels.search.duplicates import join
 from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
 
 SKETCH_WIDTH = 8
+ENOUGH_GROUPS = 20
+"""Labels are moved whole if there are this many. A split scores as many if its share allows."""
 
 _PROBES = 128
 _SCALE_NEIGHBOR = 10
 _LINKS_A_ROW = 8
 _ROWS_A_QUERY = 2**16
-# However large the groups are, one split has this many to tell apart if the share allows.
-ENOUGH_GROUPS = 20
 
 
 def by_value(values: Ints) -> Ints:
@@ -115,3 +115,10 @@ def draw(groups: Ints, copied: Ints, share: float, most: int, seed: list[int]) -
     is_unused[scored] = False
     n_distinct = np.count_nonzero(copied == np.arange(n)) - len(held)
     return Draw(scored, np.flatnonzero(is_unused), int(n_distinct))
+
+
+def folds(groups: Ints, copied: Ints, count: int, seed: int) -> Ints:
+    """Each row's fold, from 0 to `count` - 1. A copy follows its first row, and not its group."""
+    places = np.unique(groups[copied], return_inverse=True)[1]
+    order = np.random.default_rng(seed).permutation(places.max() + 1)
+    return np.asarray(order[places] % count, np.int32)

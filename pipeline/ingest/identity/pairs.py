@@ -18,6 +18,7 @@ from embedgeom.ingest.source import Items, Source
 from embedgeom.schemas.errors import InputError
 
 _BY_ROW = 'If they are in one order, set match = "row".'
+AS_WHOLES = 'If they have nothing in common, match = "none" compares them as wholes.'
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +69,13 @@ def choose_basis(a: Source, b: Source, names: tuple[str, str], match: str = "aut
     if a.n_items != b.n_items:
         raise InputError(
             f"{both} have {a.n_items} and {b.n_items} rows, so they cannot be matched by row. "
-            "Give each an items file with ids or labels."
+            f"Give each an items file with ids or labels. {AS_WHOLES}"
         )
     if match == "auto":
         if ours.has_declared_ids or theirs.has_declared_ids:
             raise InputError(
                 f"{both} share no item: their ids start {listing(ours.ids or [], 2)}, and "
-                f"{listing(theirs.ids or [], 2)}. Give them the same ids. {_BY_ROW}"
+                f"{listing(theirs.ids or [], 2)}. Give them the same ids. {_BY_ROW} {AS_WHOLES}"
             )
         check_positions(ours, theirs, both, _BY_ROW)
     return Basis("row", is_assumed=match == "auto")

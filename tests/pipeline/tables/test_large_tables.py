@@ -79,7 +79,7 @@ def test_a_column_that_is_found_damaged_is_computed_again(device, tmp_path, monk
     for chunks in tmp_path.glob("store.zarr/steps/*/*/c"):
         shutil.rmtree(chunks)
     # Without the earlier table to copy, only the new one reads the columns.
-    points, edges = (expected.table(name) for name in large_tables.LARGE_TABLES)
+    points, edges = (expected.table(name) for name in ("points", "edges"))
     shutil.rmtree(expected.folder)
     found = embedgeom.run(**options)
     assert "dimension x" in steps(found, "computed")

@@ -26,8 +26,8 @@ FUNCTIONS = """
 """.split()  # noqa: SIM905
 LINALG = "cholesky eigh eigvalsh inv lstsq norm qr slogdet solve svd".split()  # noqa: SIM905
 METHODS = """
-    all any argmax argmin astype clip copy diagonal dot fill max mean min ravel reshape std sum
-    swapaxes trace transpose var view
+    all any argmax argmin astype clip copy diagonal dot fill max mean min partition ravel reshape
+    std sum swapaxes trace transpose var view
 """.split()  # noqa: SIM905
 
 card = SimpleNamespace(free=8 * 10**9, largest_array=float("inf"), refusals=0, uploaded=0)
