@@ -13,7 +13,7 @@ COPY schemas schemas
 COPY jobs jobs
 COPY pipeline pipeline
 RUN pip install --no-cache-dir -c "$CONSTRAINTS" ".[$EXTRAS]"
-COPY deploy/with-tls.sh /usr/local/bin/
+COPY deploy/with-tls.sh deploy/nightly.sh /usr/local/bin/
 
 # Compiled kernels are cached where any user can write.
 ENV NUMBA_CACHE_DIR=/tmp/numba CUPY_CACHE_DIR=/tmp/cupy NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -28,10 +28,10 @@ spec:
           containers:
             - name: run
               image: embedgeom
-              command: [with-tls.sh, /certs, embedgeom, run]
+              command: [with-tls.sh, /certs, nightly.sh]
+              workingDir: /data
               args:
-                - /data/study.toml
-                - --out=/data/results/{date}
+                - /data/export
                 - --scheduler=tls://embedgeom-scheduler:8786
                 - --device=gpu
               resources:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from embedgeom.cli import (
+    check,  # noqa: F401 (They add commands.)
     doctor,  # noqa: F401 (They add commands.)
     files,  # noqa: F401 (They add commands.)
     reports,  # noqa: F401 (They add commands.)

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from embedgeom.storage.garbage import Survey
     from embedgeom.tables.differences import Change
 
+# Rounding float32 inputs afresh moves a measure by up to a fifth of this.
+_ROUNDING = 1e-5
+
 _say = partial(typer.echo, err=True)
 
 
@@ -35,6 +38,10 @@ def diff(
     most_rows: Annotated[
         int, typer.Option("--rows", metavar="N", min=1, help="Changes to print for each table.")
     ] = 50,
+    rounding: Annotated[
+        float,
+        typer.Option(metavar="R", min=0, help="Ignore a move within R times 1 + the value's size."),
+    ] = _ROUNDING,
 ) -> None:
     """Show what moved between two runs."""
     import pyarrow as pa
@@ -44,7 +51,7 @@ def diff(
 
     if (runs := open_runs(old, new)) is None:
         return _say("This is the folder's first run, so there is nothing to compare it with.")
-    changes = compare(*runs, parse_limits(gates or (), *runs))
+    changes = compare(*runs, parse_limits(gates or (), *runs), rounding)
     if differing := [{"differs": cause} for cause in causes(*runs)]:
         print_table("inputs and settings", pa.Table.from_pylist(differing), most_rows)
     for table in dict.fromkeys(change.table for change in changes):

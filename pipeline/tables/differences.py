@@ -9,15 +9,13 @@ import numpy as np
 import pandas as pd
 
 from embedgeom.jobs import registry
-from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.tables import Table
 from embedgeom.storage.runs import CURRENT, read_manifest
 from embedgeom.storage.urls import locate, parent, redacted
 from embedgeom.tables.large_tables import LARGE_TABLES
+from embedgeom.tables.metrics import columns_named
 from embedgeom.tables.results import RunTables
-
-# Relative. Another processor or device rounds differently, which is no news.
-_ROUNDING = 1e-9
 
 Limits = Mapping[tuple[str, str], float]
 """For a table and one of its columns, how far a value may move."""
@@ -67,7 +65,7 @@ def parse_limits(gates: Sequence[str], old: RunTables, new: RunTables) -> Limits
             delta = math.nan
         if not 0 <= delta < math.inf:
             raise InputError(f"--fail-above {gate} needs a limit of 0 or more, as in cka=0.02.")
-        columns = _columns_named(metric.strip())
+        columns = columns_named(metric.strip())
         if not any(_has_values(results, *column) for results in (old, new) for column in columns):
             raise InputError(
                 f"--fail-above {gate}: neither run has a value of {metric}. Add its job to the "
@@ -77,7 +75,7 @@ def parse_limits(gates: Sequence[str], old: RunTables, new: RunTables) -> Limits
     return limits
 
 
-def compare(old: RunTables, new: RunTables, limits: Limits) -> list[Change]:
+def compare(old: RunTables, new: RunTables, limits: Limits, rounding: float) -> list[Change]:
     """Every change, with those that trip a gate first. Large tables count only if gated."""
     changes: list[Change] = []
     for name, table in registry.tables().items():
@@ -85,7 +83,7 @@ def compare(old: RunTables, new: RunTables, limits: Limits) -> list[Change]:
         metrics = list(table.values if table.measures and name not in LARGE_TABLES else gated)
         if table.keys and metrics:
             changes += _compare_table(
-                table, _rows(old, table, metrics), _rows(new, table, metrics), gated
+                table, _rows(old, table, metrics), _rows(new, table, metrics), gated, rounding
             )
     return sorted(changes, key=lambda change: not change.trips_gate)
 
@@ -117,27 +115,6 @@ def _circumstances(results: RunTables) -> dict[str, Any]:
     return dict(sorted(found.items()))
 
 
-def _columns_named(metric: str) -> list[tuple[str, str]]:
-    """`TABLE.COLUMN`, or a column of `spaces` or `pairs`, or else of any other small table."""
-    numeric = [
-        (name, column)
-        for name, table in registry.tables().items()
-        for column, declared in table.values.items()
-        if declared.type != "string"
-    ]
-    bare = [each for each in numeric if each[1] == metric]
-    for found in (
-        [each for each in numeric if ".".join(each) == metric],
-        [each for each in bare if each[0] in ("spaces", "pairs")],
-        [each for each in bare if each[0] not in LARGE_TABLES],
-        bare,
-    ):
-        if found:
-            return found
-    names = {".".join(each) if "." in metric else each[1] for each in numeric}
-    raise InputError(f"--fail-above: there is no metric {metric!r}. {suggestion(metric, names)}")
-
-
 def _has_values(results: RunTables, table: str, metric: str) -> bool:
     return bool(_rows(results, registry.tables()[table], [metric])[metric].notna().any())
 
@@ -153,7 +130,7 @@ def _rows(results: RunTables, table: Table, metrics: Sequence[str]) -> pd.DataFr
 
 
 def _compare_table(
-    table: Table, old: pd.DataFrame, new: pd.DataFrame, limits: Mapping[str, float]
+    table: Table, old: pd.DataFrame, new: pd.DataFrame, limits: Mapping[str, float], rounding: float
 ) -> Iterator[Change]:
     if old.empty and new.empty:
         return
@@ -171,7 +148,8 @@ def _compare_table(
             differs = (before != after) & (before.notna() | after.notna())
         else:
             a, b = before.to_numpy(float, na_value=np.nan), after.to_numpy(float, na_value=np.nan)
-            differs = ~np.isclose(b, a, _ROUNDING, 0, equal_nan=True) | (np.abs(b - a) > limit)
+            slack = rounding if table.values[metric].type == "float64" else 0
+            differs = ~np.isclose(b, a, slack, slack, equal_nan=True) | (np.abs(b - a) > limit)
         for row in both[differs].to_dict("records"):
             was, now = _known(row[f"{metric} old"]), _known(row[f"{metric} new"])
             what = "now null" if now is None else "was null" if was is None else "moved"

@@ -31,8 +31,10 @@ def site(tmp_path, monkeypatch):
     """A folder with a study, and stand-ins for a card, for `dask cuda worker` and for `srun`."""
     program("g++"), program("openssl")
     x = np.random.default_rng(0).normal(size=(60, 4))
-    np.save(tmp_path / "a.npy", x)
-    spaces = "".join(f'[[space]]\nname = "{name}"\nsource = "a.npy"\n' for name in "ab")
+    (tmp_path / "export").mkdir()
+    np.save(tmp_path / "export/a.npy", x)
+    (tmp_path / "checks.txt").write_text("cka > 0.999\n")
+    spaces = "".join(f'[[space]]\nname = "{name}"\nsource = "export/a.npy"\n' for name in "ab")
     (tmp_path / "study.toml").write_text(f'jobs = ["neighbors", "cka"]\n{spaces}')
     programs = tmp_path / "bin"
     programs.mkdir()
@@ -82,7 +84,7 @@ def assert_ran(folder, device):
 
 def test_scripts_pass_shellcheck():
     scripts = sorted(DEPLOY.glob("*.sh"))
-    assert len(scripts) == 3
+    assert len(scripts) == 4
     run(program("shellcheck"), *scripts)
 
 
@@ -147,7 +149,7 @@ def test_the_pods_run_a_study_over_tls_and_refuse_strangers(site):
         assert is_greeted(port, "certs")
         assert not is_greeted(port, None)
         assert not is_greeted(port, "other")
-    assert_ran(next((site / "results").glob("2*")), "gpu")
+    assert_ran(site / "results", "gpu")
 
 
 def test_the_slurm_job_runs_a_study_and_leaves_no_key_behind(site):
@@ -167,14 +169,15 @@ def test_the_slurm_job_runs_a_study_and_leaves_no_key_behind(site):
 
 def test_the_systemd_units_are_valid_and_run_a_study(site):
     for unit in (DEPLOY / "systemd").iterdir():
-        text = unit.read_text().replace("/opt/embedgeom/bin/embedgeom", program("embedgeom"))
+        text = unit.read_text().replace("/opt/embedgeom/bin/", f"{DEPLOY}/")
         (site / unit.name).write_text(text)
     checked = run(program("systemd-analyze"), "verify", *site.glob("embedgeom.*"))
     assert "embedgeom" not in checked.stderr
     service = configparser.ConfigParser(interpolation=None)
     service.read("embedgeom.service")
     run(*shlex.split(service["Service"]["ExecStart"]), "--device=cpu")
-    assert_ran(next((site / "results").glob("2*")), "cpu")
+    assert_ran(site / "results", "cpu")
+    assert (site / "baseline").readlink().parent.name == "nights"
 
 
 def test_the_files_that_the_image_copies_install_the_command(tmp_path):

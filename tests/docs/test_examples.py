@@ -18,7 +18,9 @@ def blocks(page):
     return BLOCK.findall((ROOT / "docs" / page).read_text())
 
 
-@pytest.mark.parametrize("page", ["tutorial-matching.md", "tutorial-ricci.md", "python.md"])
+@pytest.mark.parametrize(
+    "page", ["tutorial-matching.md", "tutorial-ricci.md", "tutorial-replacing.md", "python.md"]
+)
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

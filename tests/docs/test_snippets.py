@@ -21,7 +21,7 @@ from embedgeom.ingest.stored import read_space
 from embedgeom.schemas.encoding import Encoding
 from embedgeom.study.loading import load_study
 from support.encoders import needs
-from support.shell import succeeds
+from support.shell import call, succeeds
 from support.source import ROOT
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
@@ -78,7 +78,7 @@ def results():
 def test_every_command_in_the_manual_exists_with_those_options():
     commands = typer.main.get_command(app).commands
     text = "".join(block for page in PAGES for block in code(page, "sh")).replace("\\\n", "")
-    lines = re.findall(r"\bembedgeom ([a-z]+\b[^#>&\n]*?)(?: 2)?(?=[#>&\n])", text)
+    lines = re.findall(r'\bembedgeom ([a-z]+\b(?:"[^"]*"|[^"#>&\n])*?)(?: 2)?(?=[#>&\n])', text)
     assert len(lines) > 25
     for line in lines:
         name, *arguments = shlex.split(line)
@@ -105,9 +105,13 @@ def test_the_readme():
 
 
 @pytest.mark.usefixtures("results")
-def test_the_nightly_job():
-    shell(code("docs/schedules.md", "sh")[0])
-    assert '"event": "finished"' in Path("nightly.log").read_text()
+def test_the_gates_of_the_schedules_page():
+    blocks = code("docs/schedules.md", "sh")
+    (check,), (diff,) = ([b for b in blocks if f"embedgeom {c}" in b] for c in ("check", "diff"))
+    failing = call(check.removeprefix("embedgeom "))
+    assert (failing.status, "cka" in failing.out, "n_items" in failing.out) == (1, True, False)
+    shell(diff)
+    assert '"event": "finished"' in Path("run.log").read_text()
 
 
 @pytest.mark.usefixtures("results")

@@ -6,6 +6,7 @@ import shutil
 import threading
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -252,3 +253,19 @@ def test_the_json_log_ends_with_bad_input_or_a_signal(tmp_path):
     assert (last["level"], last["exit_status"]) == ("error", 2)
     assert "none.toml does not exist" in last["message"]
     assert logged(write_study(tmp_path), fault="SIGTERM 1 result.json")[-1]["exit_status"] == 143
+
+
+def test_rounding_is_no_change_even_beside_zero(tmp_path):
+    x, jobs = vectors(0, 200), ["dimension", "spectrum", "procrustes", "health", "drift"]
+    noise = 1e-7 * np.random.default_rng(0).normal(size=(2, *x.shape))
+    runs = [
+        embedgeom.run({"a": x, "b": (x * (1 + each)).astype("f4")}, jobs=jobs) for each in noise
+    ]
+    folders = [each.folder for each in runs]
+    assert "Changes: 0." in invoke("diff", *folders).stderr
+    assert "id_mismatch" in invoke("diff", *folders, "--rounding", 0).stdout
+
+
+def test_a_count_is_never_rounding(old, tmp_path):
+    new = edited(old, tmp_path, "pairs", lambda rows: rows.assign(n_units=599))
+    assert "Changes: 3." in invoke("diff", old, new, "--rounding", 0.1).stderr
