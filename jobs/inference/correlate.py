@@ -15,6 +15,7 @@ from embedgeom.jobs.inference.observations import (
 )
 from embedgeom.jobs.job import Findings, Job, Outcome, Row, Settings
 from embedgeom.jobs.kernels.stats import rank_correlation, regression
+from embedgeom.jobs.kernels.stats.anova import benjamini_hochberg
 from embedgeom.jobs.kernels.ties import is_constant
 from embedgeom.jobs.steps import Context, NotApplicable, Note, Step, step
 from embedgeom.schemas.errors import InputError, suggestion
@@ -123,7 +124,7 @@ def _observations(
     return table, joined, measures, target, notes
 
 
-@step("correlate", version=1)
+@step("correlate", version=2)
 def _correlate(
     context: Context,
     rows: Sequence[Row],
@@ -137,13 +138,18 @@ def _correlate(
     correlations, regressions, notes = [], [], list(input_notes)
     for group in groups(rows):
         keys = {"dataset": group.dataset, "matched_on": group.matched_on, "target": target}
+        tested = []
         for name in predictors:
             if not (known := group.complete([name])).rows:
                 continue
             if obstacle := _obstacle(known, target, [name]):
                 notes.append(Note("no_correlation", f"{name} in {group.dataset}: {obstacle}."))
             else:
-                correlations.append(keys | _correlation(known, name, target, resamples, seed))
+                tested.append(keys | _correlation(known, name, target, resamples, seed))
+        for p, q in (("p", "q"), ("p_encoder", "q_encoder")):
+            adjusted = benjamini_hochberg(np.array([row[p] for row in tested], np.float64))
+            tested = [row | {q: each} for row, each in zip(tested, adjusted.tolist(), strict=True)]
+        correlations += tested
         for name, columns in models.items():
             if obstacle := _obstacle(known := group.complete(columns), target, columns):
                 notes.append(Note("no_regression", f"Model {name} in {group.dataset}: {obstacle}."))
@@ -207,6 +213,8 @@ JOB = Job(
                 "ci_low": number("The 95% bootstrap interval's lower end."),
                 "ci_high": number("Its upper end."),
                 "p_encoder": number("The two-sided p from permuting whole encoders."),
+                "q": number("`p`, adjusted for the group's predictors (Benjamini and Hochberg)."),
+                "q_encoder": number("The same for `p_encoder`."),
             },
         ),
         Table(
@@ -220,7 +228,7 @@ JOB = Job(
                 "r2_adjusted": measure("The same, adjusted for the number of predictors."),
                 "r2_loo": measure("R2 when each pair is predicted from the others."),
                 "r2_new_a": measure("R2 when no pair with its first encoder is used either."),
-                "r2_new_b": measure("The same for its second encoder."),
+                "r2_new_b": measure("The same for its second. Equal, if the pairs have no sides."),
             },
         ),
     ],

@@ -162,7 +162,7 @@ def _rank_group(
 
 def _trial(design: Any, y: Any, ends: Any, side: int) -> _Trial:
     predicted = regression.new_encoder_predictions(design, y, ends, side)
-    encoders = list(dict.fromkeys(ends[:, side].tolist()))
+    encoders = list(dict.fromkeys(regression.sides(ends)[side].ravel().tolist()))
     # Pairs that share an encoder err together, so the encoders are what counts as the sample.
     reach = float(stdtrit(len(encoders), 0.975) * np.sqrt(np.mean((y - predicted) ** 2)))
     return _Trial(regression.r_squared(y, predicted), reach, encoders)

@@ -25,7 +25,8 @@ def blocks(data: Data) -> Iterator[Block]:
         return f"{own} ({group})" if (group := group_name(data, row)) else own
 
     caption = "Pairs that share an encoder are not independent, so trust p_encoder over p."
-    columns = ["target", "n", "rho", "ci_low", "ci_high", "p", "p_encoder"]
+    caption += " Each q allows for the number of measures tried."
+    columns = ["target", "n", "rho", "ci_low", "ci_high", "p", "q", "p_encoder", "q_encoder"]
     yield from grid("Rank correlations", caption, correlations, columns, name)
     caption = "r2_new_a and r2_new_b are for an unseen encoder. Below 0, the mean does better."
     columns = ["predictors", "n", "r2", "r2_adjusted", "r2_loo", "r2_new_a", "r2_new_b"]

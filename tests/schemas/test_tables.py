@@ -22,7 +22,8 @@ PROMISED = {
     "communities": "dataset space variant community size conductance internal_edge_density "
     "embeddedness",
     "features": "dataset space variant feature f p q selected",
-    "correlations": "dataset variant matched_on predictor target n rho p ci_low ci_high p_encoder",
+    "correlations": "dataset variant matched_on predictor target n rho p ci_low ci_high p_encoder "
+    "q",
     "regressions": "dataset variant matched_on model predictors n r2 r2_adjusted r2_loo r2_new_a "
     "r2_new_b",
     "notes": "dataset space_a space_b variant job code message",

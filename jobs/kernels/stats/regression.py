@@ -43,10 +43,38 @@ def held_out_predictions(
     return predicted
 
 
+def sides(encoders: Ints) -> tuple[Ints, Ints]:
+    """Which encoders to hold out for a new first, and for a new second encoder: a column a pair.
+
+    Where every pair joins two camps, each camp is a side, however its members were listed.
+    Otherwise first and second mean nothing, and each side holds out both ends of a pair in turn.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    first, second = np.unique(encoders, return_inverse=True)[1].reshape(-1, 2).T
+    # Each encoder is two nodes, one for each side. A pair links opposite sides.
+    size = 2 * max(first.max(), second.max()) + 2
+    ends = np.r_[2 * first, 2 * first + 1], np.r_[2 * second + 1, 2 * second]
+    links = coo_array((np.ones(2 * len(first)), ends), shape=(size, size))
+    camp = connected_components(links, directed=False)[1]
+    as_listed, turned = camp[2 * first], camp[2 * first + 1]
+    if (as_listed == turned).any():
+        return encoders.T, encoders.T
+    # The first of a connected set of pairs keeps its order, and the rest follow it.
+    _, leader, group = np.unique_all(np.minimum(as_listed, turned))[:3]
+    ordered = np.where(as_listed == as_listed[leader][group], encoders.T, encoders.T[::-1])
+    return ordered[:1], ordered[1:]
+
+
 def new_encoder_predictions(design: Floats, target: Floats, encoders: Ints, side: int) -> Floats:
-    """Each pair, predicted without any pair that contains its first (0) or second (1) encoder."""
-    folds = (
-        (~(encoders == encoder).any(axis=1), encoders[:, side] == encoder)
-        for encoder in np.unique(encoders[:, side])
-    )
-    return held_out_predictions(design, target, folds)
+    """Each pair, predicted without any pair that contains its encoder on this one of the `sides`.
+
+    There is a row of predictions for each end that is held out.
+    """
+
+    def without(ends: Ints) -> Floats:
+        folds = ((~(encoders == each).any(axis=1), ends == each) for each in np.unique(ends))
+        return held_out_predictions(design, target, folds)
+
+    return np.array([without(ends) for ends in sides(encoders)[side]])

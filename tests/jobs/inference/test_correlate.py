@@ -1,7 +1,9 @@
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import spearmanr
+from scipy.stats import false_discovery_control, spearmanr
 
 import embedgeom
 from support.shell import refused, succeeds
@@ -146,6 +148,35 @@ def test_datasets_are_pooled_but_ways_of_matching_are_not():
         ["z", "label", 4],
     ]
     assert found.rho[2] == pytest.approx(spearmanr(cka[:8], eer[:8]).statistic)
+
+
+def all_pairs(order):
+    """Six encoders. A pair's numbers do not depend on which is listed first."""
+    cells = np.random.default_rng(0).normal(size=(4, 6, 6))
+    cells[3] += 2 * cells[0]
+    cells += cells.transpose(0, 2, 1)
+    a, b = np.transpose(list(combinations(order, 2)))
+    names = np.array([*"uvwxyz"])
+    measures = dict(zip(("cka", "id_mismatch", "gw", "eer"), cells[:, a, b], strict=True))
+    return {"space_a": names[a], "space_b": names[b], **measures}
+
+
+def test_q_adjusts_for_the_predictors_of_one_dataset():
+    table = pd.DataFrame(all_pairs(range(6)))
+    both = pd.concat([table.assign(dataset="x"), table.assign(dataset="y", cka=table.gw**2)])
+    for _, found in correlated(both).table("correlations").groupby("dataset"):
+        assert len(found) == 3
+        np.testing.assert_allclose(found.q, false_discovery_control(found.p))
+        np.testing.assert_allclose(found.q_encoder, false_discovery_control(found.p_encoder))
+
+
+def test_held_out_r2_does_not_depend_on_the_order_of_the_spaces():
+    listed, shuffled = (
+        correlated(all_pairs(order)).table("regressions")[["r2_new_a", "r2_new_b"]].iloc[0].tolist()
+        for order in (range(6), [3, 5, 0, 2, 4, 1])
+    )
+    assert 0 < listed[0] < 1
+    assert shuffled == pytest.approx(listed)
 
 
 def test_heat_at_different_sizes_and_constants_are_not_correlated():
