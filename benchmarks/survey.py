@@ -37,8 +37,9 @@ FUNCTIONS = {
     "features": lambda x, y, labels: embedgeom.features(x, items=pd.DataFrame({"f": x[:, 0]})),
     **{
         name: lambda x, y, labels, name=name: getattr(embedgeom, name)(x)
-        for name in ("dimension", "curvature", "spectrum")
+        for name in ("dimension", "spectrum")
     },
+    "curvature": lambda x, y, labels: embedgeom.curvature(x, method="pointwise"),
     **{
         name: lambda x, y, labels, name=name: getattr(embedgeom, name)(x, y)
         for name in (

@@ -23,7 +23,14 @@ POOL_ROWS = 2**16
 # What an anchor needs for each row of the pool: its distance, its draw, and room to sort them.
 PAIR_BYTES = 40
 
+FEWEST_LABELS = 20
+
+# Items crowd if this share of them are nearest to their own label, and labels have fewer rows
+# than a neighbourhood. With enough labels, one item then stands for each.
+_CROWDED_SHARE, _LARGEST_CROWD, _FEWEST_CROWDS = 0.25, 120, 150
+
 _KEY_NEIGHBORS = 10
+_HOLLOW = 1.3
 _STRIDE = 40507
 _BLOCK_BYTES = 2**22
 
@@ -39,10 +46,19 @@ class Shuffled(Record):
     is_unit: bool
     """Whether they have unit length."""
     seed: int
+    n_candidates: int
+    """The rows that may be neighbours come first: all, or one for each crowd."""
+    firsts: Array | None = None
+    """With enough labels: for each row, the place of the first one with its label."""
+    is_crowded: bool = False
 
     @property
     def n_pool(self) -> int:
-        return min(len(self.rows), POOL_ROWS)
+        return min(self.n_candidates, POOL_ROWS)
+
+    @property
+    def is_thinned(self) -> bool:
+        return self.n_candidates < len(self.rows)
 
     @property
     def scale(self) -> float:
@@ -78,24 +94,53 @@ def _block_bytes(context: Context) -> int:
 @once_a_space
 def shuffled(space: Space) -> Step:
     distinct = duplicates.distinct(space, _KEY_NEIGHBORS)
-    return _shuffle(space.rows, distinct, space.config.seed).costing(memory=200 * space.n)
+    labels = space.labels
+    codes = labels.codes if labels and len(labels.names) >= FEWEST_LABELS else None
+    return _shuffle(space.rows, distinct, codes, space.config.seed).costing(memory=200 * space.n)
 
 
-@step("dimension", version=1)
-def _shuffle(context: Context, space: Prepared, distinct: Distinct, seed: int) -> Shuffled:
+@step("dimension", version=2)
+def _shuffle(
+    context: Context, space: Prepared, distinct: Distinct, codes: NDArray[Any] | None, seed: int
+) -> Shuffled:
     """Rows are first sorted by their spacing, which neither their order nor a rotation changes."""
     distinct.require(3)
-    distances = distinct.neighbors.distances
-    spacing = [context.read(distances, rows)[:, :_KEY_NEIGHBORS] for rows in distances.chunks]
-    rows = distinct.in_space(context, np.arange(distinct.n))
-    hashes = rows if space.fingerprints is None else context.read(space.fingerprints)[rows]
-    levels = ties.levels(np.concatenate([each.mean(axis=1) for each in spacing]))
-    rows = np.random.default_rng(seed).permutation(rows[np.lexsort((hashes, levels))])
-    is_unit = space.magnitude < 1 + _UNIT_LENGTH
-    if is_unit:
-        lengths = np.sqrt(kernels.squared_lengths(context.take(space.values, rows[:_CHECKED_ROWS])))
-        is_unit = float(abs(lengths - 1).max()) <= _UNIT_LENGTH
-    return Shuffled(space, context.write(rows), is_unit, seed)
+    spacing, nearest = [], []
+    for block in distinct.neighbors.distances.chunks:
+        distances, indices = distinct.neighbors.read(context, block, _KEY_NEIGHBORS)
+        spacing.append(distances.mean(axis=1))
+        nearest.append(indices[:, 0].copy())
+    own = distinct.in_space(context, np.arange(distinct.n))
+    hashes = own if space.fingerprints is None else context.read(space.fingerprints)[own]
+    levels = ties.levels(np.concatenate(spacing))
+    rows = np.random.default_rng(seed).permutation(own[np.lexsort((hashes, levels))])
+    is_unit = _are_unit(context, space, rows[:_CHECKED_ROWS])
+    if codes is None:
+        return Shuffled(space, context.write(rows), is_unit, seed, len(rows))
+
+    is_first = _firsts(codes[rows]) == np.arange(len(rows))
+    count, agree = int(is_first.sum()), codes[own] == codes[own[np.concatenate(nearest)]]
+    share = np.mean(agree & (codes[own] >= 0))
+    is_crowded = bool(share >= _CROWDED_SHARE and len(rows) < _LARGEST_CROWD * count)
+    if is_crowded and count >= _FEWEST_CROWDS:
+        rows = rows[np.argsort(~is_first, kind="stable")]
+    else:
+        count = len(rows)
+    firsts = context.write(_firsts(codes[rows]))
+    return Shuffled(space, context.write(rows), is_unit, seed, count, firsts, is_crowded)
+
+
+def _are_unit(context: Context, space: Prepared, rows: NDArray[Any]) -> bool:
+    if space.magnitude > 1 + _UNIT_LENGTH:
+        return False
+    values, where = context.gather_to_device(space.values, rows)
+    lengths = context.xp.sqrt(kernels.squared_lengths(values[where]))
+    return float(abs(lengths - 1).max()) <= _UNIT_LENGTH
+
+
+def _firsts(codes: NDArray[Any]) -> NDArray[Any]:
+    _, firsts, labels = np.unique(codes, return_index=True, return_inverse=True)
+    return np.where(codes < 0, np.arange(len(codes)), firsts[labels])
 
 
 class Anchors:
@@ -108,12 +153,19 @@ class Anchors:
         self._squares = order.squared_distances(context, self.rows, self.pool)
         xp, n = context.xp, order.n_pool
         own = xp.arange(places.start, places.stop)
+        left_out = own
+        if order.firsts is not None and order.is_thinned:
+            left_out = xp.asarray(context.read(order.firsts, places))
         # An anchor from beyond the pool leaves out some other row, so that all have as many.
-        self._squares[own - places.start, own % n] = np.inf
+        self._squares[own - places.start, left_out % n] = np.inf
         self._ranked = kernels.rank(self._squares)
         # Each anchor reads the one list of draws from a place of its own.
         draws = -np.random.default_rng([order.seed, 1]).exponential(size=n)
         self._draws = xp.asarray(np.tile(draws, 2))[(own * _STRIDE % n)[:, None] + xp.arange(n)]
+
+    def is_hollow(self) -> bool:
+        """For the first anchors of all: whether rows thin out between them."""
+        return kernels.hollowness(to_host(self._squares)) > _HOLLOW
 
     def neighborhoods(
         self, k: int, size: int, log_map: bool, n_terms: int = 0, count: int | None = None

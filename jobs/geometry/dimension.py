@@ -8,6 +8,7 @@ from pydantic import Field
 from embedgeom.jobs import duplicates, units
 from embedgeom.jobs.duplicates import Distinct
 from embedgeom.jobs.geometry import tangents
+from embedgeom.jobs.geometry.anchors import FEWEST_LABELS
 from embedgeom.jobs.geometry.tangents import Tangents
 from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
 from embedgeom.jobs.kernels.geometry import dimension as kernels
@@ -17,7 +18,6 @@ from embedgeom.schemas.records import Array
 from embedgeom.schemas.tables import SPACE, VARIANT, Table, count, measure, number
 
 _OTHER_KS = (10, 20, 50)
-_FEWEST_LABELS = 20
 
 # Above this many rows, `scales` asks for no more neighbours than `dimensions` does.
 _CHEAP_SEARCH_ROWS = 10_000
@@ -47,7 +47,7 @@ def of(space: Space) -> Step:
     tangent = tangents.of(space) if space.kind == "vectors" else None
     n_labels = 0 if space.labels is None else len(space.labels.names)
     centroids = None
-    if n_labels >= _FEWEST_LABELS:
+    if n_labels >= FEWEST_LABELS:
         distinct = duplicates.distinct(units.centroids(space), settings.k)
         centroids = _estimate_labels(distinct, settings.k, settings.average)
     return _compare(own, scales, tangent, centroids, n_labels)
@@ -152,7 +152,7 @@ def _solve_gride(context: Context, columns: Array, ks: list[int]) -> Outcome:
 def _estimate_labels(
     context: Context, centroids: Distinct, k: int, average: kernels.Average
 ) -> float:
-    if centroids.n < _FEWEST_LABELS:
+    if centroids.n < FEWEST_LABELS:
         return np.nan
     distances, ks = centroids.neighbors.distances, [min(k, centroids.n - 1)]
     blocks = [
@@ -161,7 +161,7 @@ def _estimate_labels(
     return kernels.combine(np.concatenate(blocks)[:, 0], average)
 
 
-@step("dimension", version=1)
+@step("dimension", version=2)
 def _compare(
     context: Context,
     own: Outcome,
@@ -171,27 +171,32 @@ def _compare(
     n_labels: int,
 ) -> Outcome:
     """All the estimates, and why they differ."""
-    id_mle, id_pca = own.values["id_mle"], None if tangent is None else tangent.m
+    id_mle = own.values["id_mle"]
+    id_pca = np.nan if tangent is None or tangent.m is None else tangent.m
     id_labels = np.nan if id_labels is None else id_labels
+    is_crowded = id_labels > _DISAGREEMENT * id_mle
     reasons = {
         "no_directions": tangent is None and "id_pca needs vectors, and this is a matrix.",
         "few_labels": n_labels > 0
         and np.isnan(id_labels)
-        and f"id_labels needs {_FEWEST_LABELS} or more labels, whose centroids differ and are not "
+        and f"id_labels needs {FEWEST_LABELS} or more labels, whose centroids differ and are not "
         "all equally far apart.",
         "noise_dimension": tangent is not None
         and tangent.has_gap
-        and id_pca is not None
         and id_mle > _DISAGREEMENT * id_pca
         and f"id_mle is {id_mle:.3g}, but the neighbourhoods spread in only {id_pca} directions "
         "(id_pca). At the distance of the nearest neighbours, it counts noise as dimension.",
-        "crowded_labels": id_labels > _DISAGREEMENT * id_mle
+        "crowded_labels": is_crowded
         and f"id_mle is {id_mle:.3g}, but the labels' centroids have {id_labels:.3g} (id_labels). "
         "Items crowd by label, and the step from one label to the next lowers id_mle.",
+        "low_mle": not is_crowded
+        and id_pca > _DISAGREEMENT * id_mle
+        and f"id_mle is {id_mle:.3g}, but the neighbourhoods spread in {id_pca} directions "
+        "(id_pca). id_mle reads low where rows come in crowds, or are few for their dimension.",
     }
     of_labels = id_labels if n_labels else None
     return Outcome(
-        {**own.values, "id_pca": np.nan if id_pca is None else id_pca, "id_labels": of_labels},
+        {**own.values, "id_pca": id_pca, "id_labels": of_labels},
         rows={**own.rows, **scales.rows},
         points=own.points,
         notes=[

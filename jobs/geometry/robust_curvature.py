@@ -13,7 +13,7 @@ from embedgeom.jobs.duplicates import Distinct
 from embedgeom.jobs.geometry import anchors, tangents
 from embedgeom.jobs.geometry.anchors import PAIR_BYTES, Anchors, Shuffled
 from embedgeom.jobs.geometry.tangents import Tangents
-from embedgeom.jobs.job import Outcome, lowered_k
+from embedgeom.jobs.job import Outcome, Row, lowered_k
 from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.kernels.geometry.bending import Bend, fit_graph, n_terms
 from embedgeom.jobs.kernels.geometry.dimension import combine
@@ -34,21 +34,29 @@ from embedgeom.jobs.steps import (
 )
 from embedgeom.schemas.records import Array, Record
 
-_PILOT_ANCHORS = 24
+_PILOT_ANCHORS, _PILOT_PAIRS = 24, 2**21
 _SHARD_ANCHORS = {"cpu": 256, "gpu": 2048}
 _MEMBERS, _MEMBERS_A_TERM = 400, 2.5
 _REPLICATES = 64
-_FEWEST_LABELS = 20
+_QUARTILE_RANGE = 1.349
+
+# The variance over which noisy anchors are averaged, as a multiple of a neighbourhood's own.
+_SMOOTHING = 1.5
 
 # The highest dimensions at which the whole form is fitted, and at which a guessed tangent is.
-# The second keeps the eigenproblems within the 32 x 32 that a GPU solves all at once.
-_HIGHEST_WHOLE, _HIGHEST_GUESS = 8, 26
+_HIGHEST_WHOLE, _HIGHEST_GUESS = 8, 40
 
 # The effective size where no gap suggests one.
 _PLAIN_K = 120
 
 # A curvature is published if its standard error is at most this share of it, or of 1 / radius.
 _LARGEST_ERROR, _LARGEST_FLAT_ERROR = 0.1, 0.04
+
+_DOUBTS = {
+    "no_gap": "no clear gap in the local spectra says which directions are tangent",
+    "thick": "only a faint gap in the local spectra says which directions are tangent",
+    "hidden": "one of the leading directions could be a normal",
+}
 
 _COLUMNS = ("mean_square", "form_square", "log10_gauss", "radius", "fit")
 
@@ -62,7 +70,7 @@ class _Model(Record):
     """For quadrics, the directions that hold them. None for a graph over the tangent."""
     is_sphere: bool = False
     doubt: str = ""
-    """Why finding no bend would not show that the space is flat."""
+    """A key of `_DOUBTS`: why finding no bend would not show that the space is flat."""
 
     @property
     def is_whole(self) -> bool:
@@ -77,17 +85,17 @@ class _Model(Record):
 
 def of(space: Space, k: int | None, m: int | None, count: int | Literal["all"] | None) -> Step:
     count = space.n if count == "all" else count or min(max(space.n // 50, 300), 2000)
-    labels = space.labels
-    codes = labels.codes if labels and len(labels.names) >= _FEWEST_LABELS else None
     count, pool, width = min(count, space.n), min(space.n, anchors.POOL_ROWS), space.width or 0
     order, distinct = anchors.shuffled(space), duplicates.distinct(space, 1)
-    return _fit_anchors(order, distinct, tangents.of(space), k, m, count, codes).costing(
-        memory=max(100 * space.n + 32 * _REPLICATES * count, PAIR_BYTES * _PILOT_ANCHORS * pool),
+    return _fit_anchors(order, distinct, tangents.of(space), k, m, count).costing(
+        memory=max(
+            100 * space.n + 32 * _REPLICATES * count, PAIR_BYTES * min(_PILOT_PAIRS, count * pool)
+        ),
         flops=count * (2 * (pool + space.n) * (width + 100) + 600 * _MEMBERS * (width + 50)),
     )
 
 
-@step("curvature", version=1, dense=True)
+@step("curvature", version=2, dense=True)
 def _fit_anchors(
     layout: Layout,
     order: Shuffled,
@@ -96,31 +104,36 @@ def _fit_anchors(
     k: int | None,
     m: int | None,
     count: int,
-    codes: NDArray[Any] | None,
 ) -> Rounds[Outcome]:
     distinct.require(4)
     k, notes = (None, []) if k is None else lowered_k(k, order.n_pool)
+    if order.is_thinned:
+        message = f"Items crowd by label, so the fits use one of each: {order.n_candidates} rows."
+        notes.append(Note("one_item_a_label", message))
     if not (models := _candidates(order, found, k, m)):
         message = (
             f"{k or order.n_pool} distinct rows{' a neighbourhood' if k else ''} are too few to "
             "tell curvature from noise in this many dimensions, so it is null."
         )
         return (yield from single_shard(_nothing, order, [*notes, Note("too_few_rows", message)]))
-    model = models[0] if len(models) == 1 else (yield from single_shard(_pilot, order, models))
-    count = min(count, distinct.n)
-    groups = None if codes is None else (yield from single_shard(_pool_labels, order, codes))
+    count, model = min(count, distinct.n), models[0]
+    if len(models) > 1:
+        model = yield from single_shard(_pilot, order, models, count)
     size = max(_SHARD_ANCHORS[layout.device], count // 1024)
-    shards = [
-        Shard(_fit_block, order, model, groups, places) for places in layout.blocks(count, size)
+    fitted = [Shard(_fit_block, order, model, places) for places in layout.blocks(count, size)]
+    row_bytes = 24 * count + 3 * order.space.values.row_bytes
+    blocks = layout.blocks(distinct.n, 2**15, row_bytes) if count < distinct.n else []
+    done = yield [*fitted, *(Shard(_nearest_anchors, order, distinct, count, r) for r in blocks)]
+    fits = Array.concatenate(done[: len(fitted)])
+    nearest = Array.concatenate(done[len(fitted) :]) if blocks else None
+    smoothed = yield [
+        Shard(_smooth, order, model.m, fits, r) for r in layout.blocks(count, 2048, row_bytes)
     ]
-    fitted = yield shards
-    nearest = None
-    if count < distinct.n:
-        blocks = layout.blocks(distinct.n, 2**14, 16 * count + 3 * order.space.values.row_bytes)
-        found_blocks = yield [Shard(_nearest_anchors, order, distinct, count, r) for r in blocks]
-        nearest = Array.concatenate(found_blocks)
-    fits = Array.concatenate(fitted)
-    return (yield from single_shard(_summarise, order, distinct, model, fits, nearest, notes))
+    return (
+        yield from single_shard(
+            _summarise, order, distinct, model, fits, Array.concatenate(smoothed), nearest, notes
+        )
+    )
 
 
 def _candidates(order: Shuffled, found: Tangents, k: int | None, m: int | None) -> list[_Model]:
@@ -129,20 +142,20 @@ def _candidates(order: Shuffled, found: Tangents, k: int | None, m: int | None) 
         return []
     most, doubt = k or order.n_pool // 2, ""
     if m is None and not found.has_gap:
-        doubt = "no clear gap in the local spectra says which directions are tangent"
+        doubt = "no_gap" if found.sizes is None else "thick"
         m = max(1, min(found.m, _HIGHEST_GUESS, int(most / _MEMBERS_A_TERM) - 2))
-    elif found.may_hide_normal and m in (None, found.m):
-        doubt = f"one of the {found.m} directions could be a normal, and it cannot be checked"
+    elif found.may_hide_normal and m is None:
+        doubt = "hidden"
     m = m or found.m
     if found.span is not None and m == found.m:
         model = _Model(m, 0, found.span, found.is_sphere)
         least = math.ceil(_MEMBERS_A_TERM * model.n_terms)
-        sizes = [k or min(max(2 * least, 2 * _PLAIN_K), (found.sizes or (most,))[-1])]
+        sizes = [k or (found.sizes or (most,))[-1]]
         return [replace(model, k=size) for size in sizes if size >= least]
     least = math.ceil(_MEMBERS_A_TERM * n_terms(m, is_whole=False))
     if k is not None:
         sizes = [k]
-    elif doubt and found.sizes is None:
+    elif found.sizes is None:
         sizes = [min(max(_PLAIN_K, 8 * m), most)]
     else:
         low, high = found.sizes if found.sizes and m == found.m else (min(30, most), most)
@@ -164,31 +177,33 @@ def _fits(around: Anchors, model: _Model) -> Iterator[tuple[Members, Bend]]:
             yield members, fit_quadrics(near, own, model.span, model.m, model.is_whole)
 
 
-def _pilot(context: Context, order: Shuffled, models: list[_Model]) -> _Model:
+def _pilot(context: Context, order: Shuffled, models: list[_Model], count: int) -> _Model:
     """Widen the neighbourhoods for as long as that sheds more noise than it adds bias."""
-    around = Anchors(context, order, slice(0, min(_PILOT_ANCHORS, order.n_pool)))
-    best, least = models[0], math.inf
+    count = max(_PILOT_ANCHORS, min(count // 16, _PILOT_PAIRS // order.n_pool))
+    around = Anchors(context, order, slice(0, min(count, order.n_pool)))
+    best, before = models[0], None
     for model in models:
         bends = [bend for _, bend in _fits(around, model)]
-        error = float(np.median(np.concatenate([bend.error for bend in bends])))
-        if error >= least:
+        now = Bend(*map(np.concatenate, zip(*bends, strict=True)))
+        error = np.median(now.error)
+        if before and error >= np.median(before.error):
             break
-        best, least = model, error
-        if error * np.median(np.concatenate([bend.radius for bend in bends])) ** 2 < ROUNDING:
+        if before and model.doubt == "thick" and _has_faded(before, now):
+            break
+        best, before = model, now
+        if error * np.median(now.radius) ** 2 < ROUNDING:
             break
     return best
 
 
-def _pool_labels(context: Context, order: Shuffled, codes: NDArray[Any]) -> Array:
-    """For each row of the pool, the place of the first one with its label."""
-    own = codes[context.read(order.rows, slice(0, order.n_pool))]
-    _, firsts, labels = np.unique(own, return_index=True, return_inverse=True)
-    return context.write(np.where(own < 0, np.arange(len(own)), firsts[labels]))
+def _has_faded(before: Bend, now: Bend) -> bool:
+    """Whether wider neighbourhoods average a bend away, which also makes their error look small."""
+    loss = before.form_square - now.form_square
+    standard_error = np.std(loss) / math.sqrt(len(loss))
+    return bool(np.mean(loss) > max(3 * standard_error, np.abs(np.mean(before.form_square)) / 4))
 
 
-def _fit_block(
-    context: Context, order: Shuffled, model: _Model, groups: Array | None, places: slice
-) -> Array:
+def _fit_block(context: Context, order: Shuffled, model: _Model, places: slice) -> Array:
     """A row an anchor: `_COLUMNS`, then how |H|^2 moves in each replicate of the noise.
 
     A replicate gives each row's residual a random sign, which is the same for every anchor, so
@@ -196,8 +211,8 @@ def _fit_block(
     """
     rng, lines = np.random.default_rng([order.seed, 2]), []
     signs = 2 * rng.integers(2, size=(order.n_pool, _REPLICATES), dtype=np.int8) - 1
-    if groups is not None:
-        signs = np.hstack([signs, signs[context.read(groups)]])
+    if order.firsts is not None and not order.is_thinned:
+        signs = np.hstack([signs, signs[context.read(order.firsts, slice(0, order.n_pool))]])
     on_device = context.xp.asarray(signs)
     for part in split_range(places, context.device_memory // (PAIR_BYTES * order.n_pool)):
         for members, bend in _fits(Anchors(context, order, part), model):
@@ -214,6 +229,23 @@ def _nearest_anchors(
     squares = order.squared_distances(context, context.read(order.rows, slice(0, count)), own)
     # Of anchors that are equally near but for rounding, the first.
     return context.write(context.xp.argmax(squares <= squares.min(axis=0) * (1 + 1e-9), axis=0))
+
+
+def _smooth(context: Context, order: Shuffled, m: int, fits: Array, places: slice) -> Array:
+    """Anchors' |H|^2 and |II|^2, averaged over a distance that grows with the fits' noise."""
+    xp, sources = context.xp, slice(0, min(len(fits), anchors.POOL_ROWS))
+    table, own = context.read(fits, sources), context.read(fits, places)[:, :2]
+    radius, r2 = np.median(np.nan_to_num(table[:, 3:5], nan=1.0), axis=0)
+    variance = _SMOOTHING * np.clip(1 - r2, 1e-3, 1) * radius**2 / m
+    rows, others = context.read(order.rows, places), context.read(order.rows, sources)
+    weights = order.squared_distances(context, rows, others)
+    weights = xp.exp(xp.maximum(weights * float(-0.5 / variance), -300))
+    totals = to_host(weights @ xp.asarray(np.nan_to_num(table[:, :2])))
+    is_beyond = row_numbers(places)[:, None] >= sources.stop
+    # An anchor's own NaN stays NaN.
+    return context.write(
+        (totals + is_beyond * own) / (to_host(weights.sum(axis=1))[:, None] + is_beyond)
+    )
 
 
 def _nothing(context: Context, order: Shuffled, notes: list[Note]) -> Outcome:
@@ -234,80 +266,100 @@ def _summarise(
     distinct: Distinct,
     model: _Model,
     fits: Array,
+    smoothed: Array,
     nearest: Array | None,
     notes: list[Note],
 ) -> Outcome:
     table, scale, m = context.read(fits), order.scale, model.m
     mean_square, form_square, gauss, radii, r2 = table[:, : len(_COLUMNS)].T
     floor = scale**-2 if order.is_unit else 0.0
-    square, radius = max(float(np.median(mean_square)), floor), float(np.median(radii))
-    spread = _spread(mean_square, table[:, len(_COLUMNS) :], distinct.n, order.seed)
-    mean = math.sqrt(square)
-    error = math.sqrt(square + spread) - mean
-    with np.errstate(over="ignore"):
-        points = {
-            "mean_curvature": np.sqrt(np.maximum(mean_square, floor)) * scale,
-            "scalar_curvature": (m * m * mean_square - form_square) * scale * scale,
-            "log10_gauss_curvature": gauss + m * math.log10(scale),
-        }
-    values = {name: _median_of_most(column) for name, column in points.items()}
+
+    def curvatures(mean_square: NDArray[Any], form_square: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        with np.errstate(over="ignore"):
+            return {
+                "mean_curvature": np.sqrt(np.maximum(mean_square, floor)) * scale,
+                "scalar_curvature": (m * m * mean_square - form_square) * scale * scale,
+                "log10_gauss_curvature": gauss + m * math.log10(scale),
+            }
+
+    radius, fit = float(np.median(radii)), float(np.median(np.nan_to_num(r2, nan=1.0)))
+    excess = float(np.median(mean_square)) - floor
+    excess = excess if excess * radius**2 > ROUNDING else 0.0
+    mean = math.sqrt(floor + excess)
+    spread = _spread(mean_square, table[:, len(_COLUMNS) :], order.seed)
+    error = math.sqrt(mean**2 + spread) - mean
+    values = {name: _median_of_most(v) for name, v in curvatures(mean_square, form_square).items()}
     values |= {
         "mean_curvature": mean * scale,
-        "excess_curvature": math.sqrt(square - floor) * scale,
+        "mean_curvature_se": error * scale,
+        "excess_curvature": math.sqrt(excess) * scale,
     }
-    is_determined = not np.isnan(values["scalar_curvature"])
+    points = curvatures(*context.read(smoothed).T)
 
-    if error > max(_LARGEST_ERROR * mean, _LARGEST_FLAT_ERROR / radius):
-        code, reason = (
-            "too_noisy",
-            (
-                f"The rows are too few for their noise: the estimate is {mean * scale:.2g}, with a "
-                f"standard error of {error * scale:.2g}."
-            ),
-        )
-    elif model.doubt and not order.is_unit and (square < 3 * spread or mean * radius < 0.1):
-        code, reason = (
-            "no_tangent",
-            (f"No bend was found, but {model.doubt}. Set curvature.m if you know the dimension."),
-        )
+    if obstacle := _obstacle(order, model, mean, error, radius, fit):
+        notes, values = [*notes, obstacle], dict.fromkeys(values, np.nan)
+        if obstacle.code != "too_thick":
+            points = dict.fromkeys(points, np.full(len(table), np.nan))
     else:
-        code = reason = ""
-    if code:
-        values = dict.fromkeys(values, np.nan)
-        points = dict.fromkeys(points, np.full(len(table), np.nan))
-    doubts = {
-        code: reason and f"Curvature is null. {reason}",
-        "underdetermined": not code
-        and not is_determined
-        and f"{model.k} neighbours cannot determine a whole quadratic in {m} dimensions, so scalar "
-        "and Gaussian curvature are null.",
-        "flat_direction": not code
-        and is_determined
-        and np.isnan(values["log10_gauss_curvature"])
-        and "A principal curvature cannot be told from 0, so log10_gauss_curvature is null.",
-        "no_gap": not code
-        and bool(model.doubt)
-        and f"This is the bend of the {m} leading local directions, at a radius of "
-        f"{radius / scale:.2g}: {model.doubt}.",
-    }
-    if nearest is None:
-        rows = context.read(order.rows)
-        places = np.argsort(rows)
-    else:
-        places = context.read(nearest)
+        notes = [*notes, *_limits(order, model, values, radius)]
+    places = np.argsort(context.read(order.rows)) if nearest is None else context.read(nearest)
     return Outcome(
         {
             **values,
-            "mean_curvature_se": np.nan if code else error * scale,
             "curvature_radius": radius / scale,
             "curvature_k": model.k,
             "curvature_m": m,
-            "curvature_determined": is_determined,
-            "curvature_fit": combine(np.nan_to_num(r2, nan=1.0), "median"),
+            "curvature_determined": not np.isnan(values["scalar_curvature"]),
+            "curvature_fit": fit,
         },
         points={name: distinct.for_every_row(context, v[places]) for name, v in points.items()},
-        notes=[*notes, *(Note(code, message) for code, message in doubts.items() if message)],
+        notes=notes,
     )
+
+
+def _obstacle(
+    order: Shuffled, model: _Model, mean: float, error: float, radius: float, fit: float
+) -> Note | None:
+    """Why the estimate cannot be published, if it cannot."""
+    if model.doubt == "thick" and fit <= 0 and mean > 3 * error and not order.is_unit:
+        return Note(
+            "too_thick",
+            "Curvature is null: the noise is about as thick as the bend is deep, and flattens it. "
+            "The values in `points` show where it is greater or less, but are too small.",
+        )
+    if error > max(_LARGEST_ERROR * mean, _LARGEST_FLAT_ERROR / radius):
+        return Note(
+            "too_noisy",
+            "Curvature is null: the rows are too few for their noise. The estimate is "
+            f"{mean * order.scale:.2g}, with a standard error of {error * order.scale:.2g}.",
+        )
+    if model.doubt and not order.is_unit and (mean < 6 * error or mean * radius < 0.1):
+        return Note(
+            "no_tangent",
+            f"Curvature is null: no bend was found, but {_DOUBTS[model.doubt]}. Set curvature.m if "
+            "you know the dimension.",
+        )
+    return None
+
+
+def _limits(order: Shuffled, model: _Model, values: Row, radius: float) -> list[Note]:
+    is_determined = not np.isnan(values["scalar_curvature"])
+    limits = {
+        "underdetermined": not is_determined
+        and f"A whole quadratic in {model.m} dimensions is not fitted to {model.k} neighbours, so "
+        "scalar and Gaussian curvature are null.",
+        "flat_direction": is_determined
+        and np.isnan(values["log10_gauss_curvature"])
+        and "A principal curvature cannot be told from 0, so log10_gauss_curvature is null.",
+        "no_gap": model.doubt in ("no_gap", "thick")
+        and f"This is the bend of the {model.m} leading local directions, at a radius of "
+        f"{radius / order.scale:.2g}: {_DOUBTS[model.doubt]}.",
+        "crowded_labels": order.is_crowded
+        and not order.is_thinned
+        and "Items crowd by label, and the labels are too few for one item to stand for each. "
+        "The crowds can read as a bend.",
+    }
+    return [Note(code, message) for code, message in limits.items() if message]
 
 
 def _median_of_most(values: NDArray[Any]) -> float:
@@ -315,12 +367,13 @@ def _median_of_most(values: NDArray[Any]) -> float:
     return combine(values, "median") if np.isnan(values).mean() < 0.5 else np.nan
 
 
-def _spread(squares: NDArray[Any], moves: NDArray[Any], n_rows: int, seed: int) -> float:
-    """The standard error of the median, over new anchors and new noise."""
-    squares, moves = squares[:2000], moves[:2000]
-    rng, errors = np.random.default_rng([seed, 3]), []
-    for block in np.hsplit(moves, moves.shape[1] // _REPLICATES):
-        drawn = rng.integers(len(squares), size=block.shape)
-        replicates = np.take_along_axis(squares[:, None] + block, drawn, axis=0)
-        errors.append(float(np.median(replicates, axis=0).std(ddof=1)))
-    return max(errors)
+def _spread(squares: NDArray[Any], moves: NDArray[Any], seed: int) -> float:
+    """The standard error of the median, over new noise and new anchors."""
+    blocks = np.hsplit(moves, moves.shape[1] // _REPLICATES)
+    from_noise = max(np.median(squares[:, None] + each, axis=0).var(ddof=1) for each in blocks)
+    drawn = np.random.default_rng([seed, 3]).choice(squares, (_REPLICATES, len(squares)))
+    # Resampling sees each anchor's own noise as well, which must not count twice.
+    noise = np.median(blocks[0].var(axis=1))
+    total = (np.subtract(*np.percentile(squares, [75, 25])) / _QUARTILE_RANGE) ** 2
+    share = 1 - noise / total if total > noise else 0.0
+    return math.sqrt(from_noise + share * np.median(drawn, axis=1).var(ddof=1))

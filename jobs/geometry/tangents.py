@@ -11,7 +11,7 @@ from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.kernels.geometry import quadrics
 from embedgeom.jobs.kernels.geometry import soft_neighborhoods as kernels
 from embedgeom.jobs.kernels.geometry.bending import n_terms
-from embedgeom.jobs.kernels.geometry.gaps import Gap, Rung, find_gap
+from embedgeom.jobs.kernels.geometry.gaps import Gap, Rung, find_gap, spans
 from embedgeom.jobs.spaces import Space, once_a_space
 from embedgeom.jobs.steps import Context, Note, Step, step
 from embedgeom.schemas.records import Record
@@ -21,7 +21,7 @@ FEWEST_ROWS = 20
 _ANCHORS, _QUADRIC_ANCHORS = 16, 3
 _FINEST_K, _PARTICIPATION_K = 30, 90
 _MEMBERS, QUADRIC_MEMBERS = 200, 1200
-_MEMBERS_A_TERM = 4
+_MEMBERS_A_TERM, _FEWEST_ON_QUADRICS = 4, 100
 
 # The spans in which a normal is looked for, and in which one is likely to be hidden.
 _NARROWEST_SEARCHED, _NARROWEST_HIDING = 4, 7
@@ -51,7 +51,7 @@ def of(space: Space) -> Step:
     )
 
 
-@step("dimension", version=1, dense=True)
+@step("dimension", version=2, dense=True)
 def _find(context: Context, order: Shuffled) -> Tangents:
     n, width = order.n_pool, order.space.values.shape[1]
     if n < FEWEST_ROWS:
@@ -59,14 +59,14 @@ def _find(context: Context, order: Shuffled) -> Tangents:
         return Tangents(None, notes=[Note("too_few_rows", message)])
     around = Anchors(context, order, slice(0, _ANCHORS))
     rungs: list[Rung] = []
-    k = min(_FINEST_K, n // 2)
-    while k <= n // 2 and not (rungs and rungs[-1].is_clumped and rungs[-1].k >= _PARTICIPATION_K):
+    for k in _sizes(n):
         rungs.append(_rung(around, k, _ANCHORS))
-        k *= 3
+        if rungs[-1].is_clumped and k >= _PARTICIPATION_K:
+            break
     smooth = rungs[: next((at for at, rung in enumerate(rungs) if rung.is_clumped), None)]
-    gap = find_gap(smooth, _rung(around, n - 1, 1))
+    gap = find_gap(smooth, _rung(around, n - 1, 1), around.is_hollow)
     if gap is not None and gap.is_clear:
-        return _search_quadrics(around, gap)
+        return _search_quadrics(around, gap, spans(smooth, gap))
     if gap is None:
         ratio = [rung.participation for rung in rungs if rung.k <= _PARTICIPATION_K][-1]
         m = max(1, min(round(ratio), width - order.is_unit, n - 1))
@@ -77,6 +77,14 @@ def _find(context: Context, order: Shuffled) -> Tangents:
         "participation ratio: an effective number of directions."
     )
     return Tangents(m, sizes=gap and (gap.first.k, gap.last.k), notes=[Note("no_gap", message)])
+
+
+def _sizes(n: int) -> list[int]:
+    """Each is three times the last, but for one of half the rows."""
+    sizes = [min(_FINEST_K, n // 2)]
+    while 2 * sizes[-1] <= n // 2:
+        sizes.append(min(3 * sizes[-1], n // 2))
+    return sizes
 
 
 def _rung(around: Anchors, k: int, count: int) -> Rung:
@@ -96,25 +104,28 @@ def _rung(around: Anchors, k: int, count: int) -> Rung:
     return Rung(k, told_apart, *np.median(rest, axis=1))
 
 
-def _search_quadrics(around: Anchors, gap: Gap) -> Tangents:
-    """Take from the gap's directions any that are normals."""
+def _search_quadrics(around: Anchors, gap: Gap, wider: list[Gap]) -> Tangents:
+    """Take from the gap's directions any that are normals, and find those just beyond it."""
     plain = Tangents(gap.m, True, (gap.first.k, gap.last.k))
     if gap.m < _NARROWEST_SEARCHED:
         return plain
-    found = _on_quadrics(around, gap, gap.m)
-    if found is None:
-        is_searched = _can_fit(gap, gap.m + around.order.is_unit)
-        return replace(plain, may_hide_normal=gap.m >= _NARROWEST_HIDING and not is_searched)
-    # Normals that the gap did show bend the surface too.
-    wider = [_on_quadrics(around, gap, span) for span in gap.last.drops() if span > gap.m]
-    return next((each for each in reversed(wider) if each and each.m == found.m), found)
+    found = _on_quadrics(around, gap)
+    if found is None and gap.is_decisive:
+        wider = []
+    for each in reversed(wider):
+        if (whole := _on_quadrics(around, each)) and whole.m == (found or plain).m:
+            return whole
+    is_searched = _can_fit(gap, gap.m + around.order.is_unit)
+    return found or replace(plain, may_hide_normal=gap.m >= _NARROWEST_HIDING and not is_searched)
 
 
-def _can_fit(gap: Gap, span: int) -> bool:
-    return _MEMBERS_A_TERM * n_terms(span, is_whole=True) <= min(gap.last.k, QUADRIC_MEMBERS)
+def _can_fit(gap: Gap, span: int, is_whole: bool = True) -> bool:
+    rows = max(_MEMBERS_A_TERM * n_terms(span, is_whole), _FEWEST_ON_QUADRICS)
+    return rows <= min(gap.last.k, QUADRIC_MEMBERS)
 
 
-def _on_quadrics(around: Anchors, gap: Gap, directions: int) -> Tangents | None:
+def _on_quadrics(around: Anchors, gap: Gap) -> Tangents | None:
+    directions = gap.m
     # The log map would bend a quadric out of shape, so the unit sphere is found as one more.
     span, k = directions + around.order.is_unit, gap.last.k
     spectrum = gap.last.variances
@@ -122,15 +133,21 @@ def _on_quadrics(around: Anchors, gap: Gap, directions: int) -> Tangents | None:
     beyond = spectrum[directions:][spectrum[directions:] > 0]
     noise = np.median(beyond) / spectrum[:directions].mean() if len(beyond) else 0.0
 
-    def count(is_whole: bool) -> int:
+    def fit(is_whole: bool) -> tuple[int, float]:
+        """How many quadrics hold the points, and how thick they are about the best."""
+        if not _can_fit(gap, span, is_whole):
+            return 0, np.inf
         terms = n_terms(span, is_whole)
         size = min(max(2 * _MEMBERS, 8 * terms), QUADRIC_MEMBERS)
         batches = around.neighborhoods(k, size, False, terms, _QUADRIC_ANCHORS)
         found = [quadrics.thicknesses(near, span, is_whole) for _, _, near in batches]
-        return quadrics.count_thin(np.median(np.concatenate(found), axis=0), span, noise)
+        thickness = np.median(np.concatenate(found), axis=0)
+        return quadrics.count_thin(thickness, span, noise), thickness[0]
 
-    spheres, general = count(False), count(True) if _can_fit(gap, span) else 0
+    (spheres, about_sphere), (general, about_any) = fit(False), fit(True)
     m = span - max(spheres, general)
     if m >= directions:
         return None
-    return Tangents(m, True, (gap.first.k, k), span=span, is_sphere=spheres >= general)
+    is_round = about_sphere < 2 * about_any + kernels.ROUNDING
+    is_sphere = spheres > general or (spheres == general and is_round)
+    return Tangents(m, True, (gap.first.k, k), span=span, is_sphere=is_sphere)

@@ -10,6 +10,11 @@ from embedgeom.tables.results import kinds_of_note
 
 _LEVEL = 0.05
 _STABLE = 0.9
+_DISAGREEMENTS = {
+    "noise_dimension": ("id_pca", "id_mle counts noise as dimension"),
+    "crowded_labels": ("id_labels", "items crowd by label, which lowers id_mle"),
+    "low_mle": ("id_pca", "near neighbours spread in fewer directions than wider neighbourhoods"),
+}
 _DID_NOT_APPLY = ("wrong_kind", "too_few_", "no_")
 
 
@@ -60,8 +65,22 @@ def _range(data: Data, rows: list[Row], column: str, what: str, form: str) -> It
 
 def _geometry(data: Data) -> Iterator[str]:
     spaces = data.rows("spaces")
-    yield from _range(data, spaces, "id_mle", "Intrinsic dimension", ".1f")
+    yield from _range(data, spaces, "id_mle", "Intrinsic dimension (id_mle)", ".1f")
+    yield from _disagreements(data)
+    yield from _range(data, spaces, "mean_curvature", "Mean curvature", ".3g")
     yield from _range(data, spaces, "n_communities", "The number of communities", ",")
+
+
+def _disagreements(data: Data) -> Iterator[str]:
+    for code, (column, cause) in _DISAGREEMENTS.items():
+        notes = [n for n in data.rows("notes") if (n["job"], n["code"]) == ("dimension", code)]
+        if notes:
+            row = data.spaces[notes[0]["dataset"], notes[0]["space_a"]]
+            more = f" and {len(notes) - 1} more" if len(notes) > 1 else ""
+            yield (
+                f"The estimates of dimension disagree for {data.name(row)} (id_mle "
+                f"{row['id_mle']:.1f}, {column} {row[column]:.3g}){more}: {cause}."
+            )
 
 
 def _likeness(data: Data) -> Iterator[str]:

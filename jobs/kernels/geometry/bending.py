@@ -51,6 +51,8 @@ class _Regression(NamedTuple):
     """The mean squared leave-one-out residual."""
     reach: Floats
     """Each member's |t|^2."""
+    tilt: Floats
+    """The squared slope of the fitted surface over the principal directions, along H."""
 
 
 def n_terms(m: int, is_whole: bool) -> int:
@@ -95,7 +97,7 @@ def log10_gauss(shape: Floats, least: Floats) -> Floats:
 
 def fit_graph(near: Neighborhoods, m: int, is_whole: bool, sphere: float) -> Bend:
     """`sphere` is the curvature of the sphere that the log map took out, or 0. It is put back."""
-    gram, across, pull, length, held_out, reach = _regress(near, m, is_whole)
+    gram, across, pull, length, held_out, reach, tilt = _regress(near, m, is_whole)
     weights, bandwidth, unit = map(to_host, (near.weights, near.bandwidth, near.unit))
     trace = trace_of(m, is_whole)
     radius_square = np.sum(weights * reach, axis=1)
@@ -106,12 +108,15 @@ def fit_graph(near: Neighborhoods, m: int, is_whole: bool, sphere: float) -> Ben
     # A circle rises faster than its parabola, which steepens the fit.
     spread = weights * (reach - radius_square[:, None]) * reach
     lever = np.sum(spread * reach, axis=1) / np.maximum(2 * spread.sum(axis=1), ROUNDING)
-    steepening = np.maximum(lever, 0) * _fourth_order(gram, m, is_whole) / (1 - squeeze) ** 2
-    factor = 1 / ((1 - squeeze) ** 2 * (1 + steepening) * unit**2)
+    lever = np.maximum(lever, 0) / (1 - squeeze) ** 2
+    steepening = lever * _fourth_order(gram, m, is_whole)
+    # Where steepenings cancel, as on a saddle, the curvature still varies over the neighbourhood.
+    doubt = _DOUBT * np.maximum(steepening, lever * np.einsum("bii->b", gram) / m)
+    factor = 1 / ((1 - squeeze) ** 2 * (1 + steepening) * (1 + tilt) ** (1 + 2 / m) * unit**2)
 
     gram *= factor[:, None, None]
     variance = factor * np.sum((pull * across) ** 2, axis=1)
-    bias_square = np.maximum(np.einsum("bii->b", gram), 0) / m * (_DOUBT * steepening) ** 2
+    bias_square = np.maximum(np.einsum("bii->b", gram), 0) / m * doubt**2
     gram += sphere**2 * np.outer(trace, trace)
     least = np.maximum(2 * np.sqrt(m * variance), np.sqrt(ROUNDING) / unit)
     is_flat = thickness < 1e3 * ROUNDING
@@ -153,6 +158,9 @@ def _regress(near: Neighborhoods, m: int, is_whole: bool) -> _Regression:
         length[:, 0],
         xp.sum(weights * misses / free**2, axis=1),
         squared_lengths(t),
+        squared_lengths(
+            mean @ xp.swapaxes(coefficients[:, -m - 1 : -1], 1, 2) / length[:, :, None]
+        )[:, 0],
     )
     return _Regression(*map(to_host, found))
 

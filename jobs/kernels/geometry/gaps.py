@@ -1,6 +1,6 @@
 """Where local spectra divide into tangent and noise, over a ladder of neighbourhood sizes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from embedgeom.jobs.kernels.types import Floats
 
 # Ratios of one variance to the next.
 _FAINT, _CLEAR, _DECISIVE = 1.5, 2.0, 10.0
+_FLOOR = 3
 
 
 class Rung(NamedTuple):
@@ -44,8 +45,12 @@ class Gap(NamedTuple):
     """The finest and the coarsest of the consecutive rungs that show it."""
     is_clear: bool = True
 
+    @property
+    def is_decisive(self) -> bool:
+        return max(self.first.drop(self.m), self.last.drop(self.m)) >= _DECISIVE
 
-def find_gap(rungs: Sequence[Rung], whole: Rung) -> Gap | None:
+
+def find_gap(rungs: Sequence[Rung], whole: Rung, is_hollow: Callable[[], bool]) -> Gap | None:
     """The first drop at the finest size that has one. `whole` is the spectrum of all the rows."""
 
     def is_tangent(rung: Rung, m: int) -> bool:
@@ -56,11 +61,13 @@ def find_gap(rungs: Sequence[Rung], whole: Rung) -> Gap | None:
     found = list(_drops(rungs, _CLEAR))
     if not found:
         return None
-    rung, m = next(
-        ((rung, m) for rung, m in found if rung.drop(m) == np.inf or is_tangent(rung, m)), found[0]
-    )
-    if rung.drop(m) == np.inf:
-        # Points that fill their span may still be a thick sheet, which a coarser size shows.
+    # Too few directions beyond a drop cannot show the even floor that noise would leave.
+    rank = [m for rung, m in found if rung.drop(m) == np.inf and m < found[0][1] + _FLOOR]
+    sheets = [(rung, m) for rung, m in found if is_tangent(rung, m) or m in rank]
+    rung, m = (sheets or found)[0]
+    # Points that fill their span may still be a thick sheet, which a coarser size shows. The edge
+    # of a solid looks the same, but a sheet that bends leaves a hollow.
+    if rung.drop(m) == np.inf and is_hollow():
         for coarser, fewer in _drops(rungs, _FAINT):
             spreads = coarser.variances[fewer - 1] > coarser.bandwidth / 2
             if fewer < m and spreads and is_tangent(coarser, fewer):
@@ -68,8 +75,14 @@ def find_gap(rungs: Sequence[Rung], whole: Rung) -> Gap | None:
                 if any(each.drop(fewer) >= _CLEAR for each in rungs if each.k <= gap.last.k):
                     return gap
                 guess = min(max(fewer, round(coarser.participation)), m - 1)
-                return Gap(guess, rungs[0], gap.last, is_clear=False)
+                return Gap(guess, rungs[0], rungs[-1], is_clear=False)
     return _lasting(rungs, rung, m, _CLEAR)
+
+
+def spans(rungs: Sequence[Rung], gap: Gap) -> list[Gap]:
+    """The drops that may hold the tangent and its normals, beyond this gap."""
+    wider = {m: rung for rung, m in reversed(list(_drops(rungs, _CLEAR))) if gap.m < m <= 2 * gap.m}
+    return [_lasting(rungs, wider[m], m, _CLEAR) for m in sorted(wider)]
 
 
 def _drops(rungs: Sequence[Rung], least: float) -> Iterator[tuple[Rung, int]]:

@@ -4,6 +4,7 @@ A hard cut at the k-th neighbour keeps a far point only if its noise is small. T
 place, which reads as curvature. A Gaussian weight is a product of one factor for each direction.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,14 @@ from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
 ROUNDING = 1e-12
 
 _RANK_BINS = 256
-_SPARE_DIRECTIONS = 6
+
+# Spare directions speed the iteration. Dropping them again is an eigenproblem, and a GPU solves
+# those all at once only up to 32 x 32.
+_SPARE_DIRECTIONS, _MOST_WITH_SPARES = 6, 32
+
 _POWER_STEPS = 3
 _BISECTIONS = 16
+_SPACING_K = 30
 
 
 class Members(NamedTuple):
@@ -69,6 +75,20 @@ def bandwidths(ranked: Ranked, k: float) -> Floats:
         low, high = np.where(is_wide, low, middle), np.where(is_wide, middle, high)
     variances: Floats = np.exp(high)
     return variances
+
+
+def hollowness(squares: Floats) -> float:
+    """How much wider the spacing gets midway between two anchors than at them.
+
+    It is at most about 1 in a convex solid or a Gaussian. Anchor i must be row i.
+    """
+    k = min(_SPACING_K, squares.shape[1] // 4)
+    spacing = np.partition(squares, k, axis=1)[:, k]
+    ratios = []
+    for first, second in itertools.combinations(range(len(squares)), 2):
+        from_midpoint = (squares[first] + squares[second]) / 2 - squares[first, second] / 4
+        ratios.append(np.partition(from_midpoint, k)[k] / np.sqrt(spacing[first] * spacing[second]))
+    return float(np.sqrt(np.quantile(ratios, 0.95)))
 
 
 def sample(squares: Tensor, bandwidth: Tensor, size: int, log_uniforms: Tensor) -> Members:
@@ -145,10 +165,13 @@ def principal_directions(near: Neighborhoods, count: int) -> Tensor:
     """
     xp = namespace(near.offsets)
     roots = xp.sqrt(near.weights)[:, None, :]
-    directions = near.offsets[:, : count + _SPARE_DIRECTIONS]
+    has_spares = count + _SPARE_DIRECTIONS <= _MOST_WITH_SPARES
+    directions = near.offsets[:, : count + has_spares * _SPARE_DIRECTIONS]
     for _ in range(_POWER_STEPS):
         scores = directions @ xp.swapaxes(near.offsets, 1, 2) * roots
         directions = (_orthonormal(scores) * roots) @ near.offsets
+    if not has_spares:
+        return _orthonormal(directions)
     squares, turns = xp.linalg.eigh(directions @ xp.swapaxes(directions, 1, 2))
     turns = turns / xp.sqrt(xp.where(squares > ROUNDING, squares, np.inf))[:, None, :]
     return xp.ascontiguousarray(xp.swapaxes(turns, 1, 2)[:, ::-1][:, :count]) @ directions

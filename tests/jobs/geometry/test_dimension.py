@@ -1,8 +1,14 @@
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import hmean
 
 import embedgeom
+from embedgeom.report.data import Data
+from embedgeom.report.findings import findings
+from support.manifolds import cube, placed, spheres
 from support.vectors import brute_force, cells, clustered, ignore_notes, mle, rotated, unit
 
 pytestmark = ignore_notes
@@ -79,3 +85,35 @@ def test_mismatch_compares_whole_spaces_that_share_no_rows(estimate):
     x, y = clustered(20, 5, 3)[0], clustered(30, 5, 12)[0]
     a, b = (embedgeom.dimension(each).values[f"id_{estimate}"] for each in (x, y))
     assert embedgeom.id_mismatch(x, y, mismatch=estimate) == pytest.approx(abs(a - b))
+
+
+def test_scales_equal_dadapy_s(data):
+    found = embedgeom.dimension(data / "dadapy_cases/two_gaussians.npy", normalize="none").scales
+    expected = {
+        "k": [1, 2, 4, 8, 16, 32],
+        "id_gride": [2.000755, 2.032137, 1.911833, 2.000557, 1.674724, 0.720821],
+        "id_gride_se": [0.200076, 0.146643, 0.097668, 0.072239, 0.042758, 0.013014],
+        "radius": [0.394766, 0.567405, 0.801395, 1.134574, 1.647769, 3.572639],
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, atol=1e-6)
+
+
+@pytest.mark.parametrize("m", [2, 3])
+def test_the_edge_of_a_solid_is_not_a_lower_dimension(m):
+    for seed in range(5):
+        rows = cube(np.random.default_rng(seed), 200, m).rows
+        assert embedgeom.dimension(rows, normalize="none").id_pca == m
+
+
+def test_the_findings_say_why_the_estimates_disagree():
+    rng, labels = np.random.default_rng(0), np.arange(1500) // 10
+    noisy = placed(spheres(rng, 1500, [2]).rows, 64, 0.2)
+    crowded = placed(cube(rng, 150, 8).rows, 64)[labels] + 0.002 * rng.normal(size=(1500, 64))
+    items = pd.DataFrame({"label": labels})
+    spaces = {"noisy": noisy, "crowded": crowded}
+    results = embedgeom.run(spaces, items=items, jobs=["dimension"], normalize="none")
+    assert results.table("spaces").set_index("space").id_pca.to_dict() == {"noisy": 2, "crowded": 8}
+    noise, crowds = (line for line in findings(Data(results)) if "disagree" in line)
+    assert re.search(r"for noisy .* id_pca 2\).* noise", noise)
+    assert re.search(r"for crowded .* crowd by label", crowds)

@@ -34,7 +34,7 @@ def test_every_figure_is_drawn_and_hostile_names_stay_text(browser, study, hosti
     assert figures == {
         *("dimension", "dimension_by_k", "mean_curvature", "divergences_1", "uncertainty"),
         *("correlations_1", "against_target_1", "graphs", "distance_matrices", "node_curvature"),
-        *("edge_curvature", "item_curvature", "features", "spaces_along_tag_1", "time"),
+        *("edge_curvature", "item_curvature", "features", "scales", "spaces_along_tag_1", "time"),
         *("pairs_along_tag_1", "stability", "pairs_across_sweep_1", "spaces_across_sweep_1"),
     }
     page.locator("#figure-dimension .role-mark path").first.hover()
