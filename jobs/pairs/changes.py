@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from embedgeom.jobs import covariance
 from embedgeom.jobs.graphs import graph, ricci
 from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
 from embedgeom.jobs.pairs import fold_maps
@@ -97,6 +96,6 @@ JOB = Job(
     },
     pair=of,
     is_swept=False,
-    max_rank=covariance.MAX_RANK,
+    max_rank=fold_maps.MAX_RANK,
     max_pairs=100,
 )

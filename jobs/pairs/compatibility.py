@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field
 
-from embedgeom.jobs import covariance, units
+from embedgeom.jobs import units
 from embedgeom.jobs.job import Job, Outcome, Settings
 from embedgeom.jobs.kernels.linalg.maps import cosines
 from embedgeom.jobs.kernels.search.tiles import unit_scale
@@ -93,5 +93,5 @@ JOB = Job(
         }
     },
     pair=of,
-    max_rank=covariance.MAX_RANK,
+    max_rank=fold_maps.MAX_RANK,
 )

@@ -3,7 +3,7 @@
 One pass sums each fold's products, so a fold's map costs only a solve. A second pass applies them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,9 @@ from embedgeom.jobs.steps import (
     step,
 )
 from embedgeom.schemas.records import Array, Record
+
+MAX_RANK = 4096
+"""With more units and more columns than this, the jobs that fit these maps must be named."""
 
 _BLOCK_ROWS = 2**14
 
@@ -74,14 +77,17 @@ class _Sides(Record):
 
 def mapped(pair: Pair, n_folds: int, n_queries: int) -> Step:
     """The step whose result is `Mapped`, with at least `n_queries` hits."""
-    a, b = pair.a, pair.b
-    width_a, width_b = (min(space.n, space.width or 0) for space in (a, b))
-    size, labels = width_b * (width_a + width_b), held_out.labels(pair, "auto")
-    sides = _no_wider_than_tall(a), _no_wider_than_tall(b), a.width == b.width
-    planned = _map(*sides, held_out.copies(a), labels, n_folds, a.config.seed, n_queries)
+    a, b, is_orthogonal = pair.a, pair.b, pair.a.width == pair.b.width
+    # Spaces of one width turn together, which keeps the identity between them.
+    groups = [[a, b]] if is_orthogonal else [[a], [b]]
+    sides = [side for group in groups for side in _no_wider_than_tall(group)]
+    width_a, width_b = (min((1 + is_orthogonal) * pair.n, each.width or 0) for each in (a, b))
+    size = width_b * (width_a if is_orthogonal else width_a + width_b)
+    copies, labels = held_out.copies(a), held_out.labels(pair, "auto")
+    planned = _map(*sides, is_orthogonal, copies, labels, n_folds, a.config.seed, n_queries)
     return planned.costing(
-        memory=(32 + 4 * n_folds) * size + 40 * a.n,
-        flops=size * (2 * a.n + 15 * n_folds * width_b) + n_queries * a.n * (width_a + 40),
+        memory=64 * size + 40 * a.n,
+        flops=size * (4 * a.n + 25 * n_folds * width_b) + n_queries * a.n * (width_a + 40),
     )
 
 
@@ -115,20 +121,29 @@ def _hits(context: Context, nearest: Array, firsts: Array, order: NDArray[Any]) 
     return context.write(groups[found[np.argsort(np.argsort(order))]] == groups[order])
 
 
-def _no_wider_than_tall(space: Space) -> Step:
-    if (space.width or 0) <= space.n:
-        return space.rows
-    size = 24 * space.n * (space.width or 0)
-    return _turn(space.rows).costing(memory=size, flops=size * space.n)
+def _no_wider_than_tall(spaces: list[Space]) -> list[Step]:
+    """The spaces' rows, in common coordinates that are no more than all their rows."""
+    rows, n, width = [each.rows for each in spaces], len(spaces) * spaces[0].n, spaces[0].width or 0
+    if width <= n:
+        return rows
+    turned = _turn(rows).costing(memory=32 * n * width, flops=24 * n * n * width)
+    return [_one_of(turned, position) for position in range(len(spaces))]
 
 
-@step("compatibility", version=1, dense=True)
-def _turn(context: Context, space: Prepared) -> Prepared:
+@step("compatibility", version=2, dense=True)
+def _turn(context: Context, spaces: list[Prepared]) -> list[Prepared]:
     context.use_idle_cores()
-    return write_vectors(context, to_host(thin(context.to_device(space.values).astype(float))))
+    rows = context.xp.concatenate([context.to_device(each.values) for each in spaces])
+    turned = to_host(thin(rows.astype(float, copy=False)))
+    return [write_vectors(context, own) for own in np.split(turned, len(spaces))]
 
 
-@step("compatibility", version=1, capacity="n_queries", dense=True)
+@step("compatibility", version=1)
+def _one_of(context: Context, spaces: Sequence[Prepared], position: int) -> Prepared:
+    return spaces[position]
+
+
+@step("compatibility", version=2, capacity="n_queries", dense=True)
 def _map(
     layout: Layout,
     a: Prepared,
@@ -216,7 +231,7 @@ def _apply(
     scale_a, scale_b = sides.scales
     for fold, lines, a, b in sides.by_fold(context, rows, range(len(matrices))):
         sent = b @ context.to_device(matrices[fold])
-        cosines[lines] = to_host(kernels.cosines(sent, a, b if sides.is_orthogonal else None))
+        cosines[lines] = to_host(kernels.cosines(sent, a))
         _, places, own = np.intersect1d(asked, lines, assume_unique=True, return_indices=True)
         queries[places] = to_host(sent[own]) / (scale_b if sides.is_orthogonal else scale_a)
     written = write_vectors(context, queries) if len(asked) else None

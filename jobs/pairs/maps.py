@@ -35,7 +35,7 @@ def fitted(pair: Pair, method: Method, components: int | None) -> Step:
     return solved.costing(memory=64 * width**2, flops=30 * width**3)
 
 
-@step("compatibility", version=1, dense=True)
+@step("compatibility", version=2, dense=True)
 def _solve(
     context: Context,
     x: Frame,

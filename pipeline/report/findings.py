@@ -27,9 +27,10 @@ class Limit(NamedTuple):
 
 def findings(data: Data) -> list[str]:
     parts = (
-        replacement.findings,
+        replacement.collapses,
         _geometry,
         _likeness,
+        replacement.findings,
         _chance,
         _matching,
         _prediction,

@@ -35,7 +35,6 @@ class _Changed(NamedTuple):
 
 
 def findings(data: Data) -> Iterator[str]:
-    yield from _collapses(data)
     pairs = _versions(data)
     if len(pairs) > _PAIRS_IN_WORDS:
         yield from _counts(pairs)
@@ -74,7 +73,7 @@ def _versions(data: Data) -> list[Row]:
     ]
 
 
-def _collapses(data: Data) -> Iterator[str]:
+def collapses(data: Data) -> Iterator[str]:
     spaces = having(data.rows("spaces"), "mean_cosine")
     if collapsed := [row for row in spaces if row["mean_cosine"] > _ONE_DIRECTION]:
         worst = max(collapsed, key=lambda row: row["mean_cosine"])
@@ -104,7 +103,9 @@ def _verdict(pair: Row) -> Iterator[str]:
     if (direct or 0) >= _FOUND:
         yield f"{new} can replace {old} without re-indexing: {found}."
         return
-    advice = "Re-index, or apply the map from fit_map" if mapped >= _FOUND else "Re-index"
+    advice = "Re-index, or apply the map from fit_map"
+    if mapped < _FOUND:
+        advice = "So the map will not do: mend the items that changed, or re-index"
     yield (
         f"{new} cannot replace {old} as it is: {found}. Through a fitted map, {_share(mapped)} "
         f"of held-out items are found first (mapped_rank1). {advice}."

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import dask
+import distributed  # noqa: F401 (Its settings must load before a test changes one.)
 import numpy as np
 import pytest
 import yaml

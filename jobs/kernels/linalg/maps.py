@@ -20,12 +20,19 @@ class Canonical(NamedTuple):
 def orthogonal(xy: Tensor, *, is_complete: bool) -> Tensor:
     """The rotation or reflection that brings X nearest to Y (Schönemann, 1966).
 
-    Directions that the rows leave open go wherever the solver sends them if the map must be
-    complete, and otherwise to 0, which does not depend on the solver.
+    Where the rows leave a square map open, it stays as near the identity as it can, so a space
+    maps onto its copy however few its rows. What is open even then goes wherever the solver sends
+    it if the map must be complete, and otherwise to 0.
     """
-    left, values, right = namespace(xy).linalg.svd(xy, full_matrices=False)
-    rank = len(values) if is_complete else int((values > _ROUNDING * values[0]).sum())
-    return left[:, :rank] @ right[:rank]
+    svd = namespace(xy).linalg.svd
+    left, values, right = svd(xy, full_matrices=False)
+    rank = int((values > _ROUNDING * values[0]).sum())
+    if rank == len(values) or xy.shape[0] != xy.shape[1]:
+        return left @ right
+    inner_left, overlaps, inner_right = svd(left[:, rank:].T @ right[rank:].T)
+    kept = len(overlaps) if is_complete else int((overlaps > _ROUNDING**0.5).sum())
+    rest = left[:, rank:] @ (inner_left[:, :kept] @ inner_right[:kept]) @ right[rank:]
+    return left[:, :rank] @ right[:rank] + rest
 
 
 def least_squares(xy: Tensor, xx: Tensor) -> Tensor:
@@ -42,13 +49,10 @@ def canonical(xy: Tensor, xx: Tensor, yy: Tensor, components: int | None) -> Can
     return Canonical(x_axes @ left[:, kept], y_axes @ right[kept].T, xp.minimum(values[kept], 1))
 
 
-def cosines(x: Tensor, y: Tensor, lengths_from: Tensor | None = None) -> Tensor:
-    """Of matching rows, whose values are near 1. It is 0 where a row is all zeros.
-
-    `lengths_from` gives the lengths of x, if it has lost some directions.
-    """
-    xp, whole = namespace(x), x if lengths_from is None else lengths_from
-    lengths = xp.sqrt(xp.einsum("ij,ij->i", whole, whole) * xp.einsum("ij,ij->i", y, y))
+def cosines(x: Tensor, y: Tensor) -> Tensor:
+    """Of matching rows, whose values are near 1. It is 0 where a row is all zeros."""
+    xp = namespace(x)
+    lengths = xp.sqrt(xp.einsum("ij,ij->i", x, x) * xp.einsum("ij,ij->i", y, y))
     return xp.clip(xp.einsum("ij,ij->i", x, y) / xp.where(lengths > 0, lengths, 1), -1, 1)
 
 

@@ -51,6 +51,15 @@ def test_corrupted_items_come_first(how):
     assert share_on_top(found.sort_values("residual", ascending=False), rows) >= 0.9
 
 
+@pytest.mark.filterwarnings("ignore::embedgeom.MeasureWarning")
+@pytest.mark.parametrize("width", [150, 400])
+def test_with_more_columns_than_items_only_the_spoilt_ones_have_changed(width):
+    old = np.random.default_rng(0).normal(size=(100, width))
+    assert changes(old, old, ricci=False).changes.residual.max() < 1e-12
+    found = changes(old, old[np.r_[1, 0, 2:100]], ricci=False).changes
+    assert found.query("residual > 0.1").unit.tolist() == [0, 1]
+
+
 def test_swapped_faces_come_first_by_either_column(data):
     old = np.load(data / "lfw_facenet/embeddings.npy")
     new, rows = corrupted(old, "swapped", np.random.default_rng(0))

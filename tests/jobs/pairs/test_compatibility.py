@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.linalg import orthogonal_procrustes
+from scipy.linalg import orthogonal_procrustes, polar
 from scipy.spatial.distance import cdist
 
 import embedgeom
@@ -96,3 +96,15 @@ def test_a_stored_lookup_serves_a_smaller_sample(tmp_path):
     with pytest.warns(MeasureWarning, match="widths differ"):
         expected = compatibility(*spaces.values(), max_queries=100).mapped_rank1
     assert found[1].mapped_rank1[0] == expected != found[0].mapped_rank1[0]
+
+
+@ignore_notes
+@pytest.mark.parametrize("width", [60, 150])
+def test_a_map_that_the_units_leave_open_is_the_nearest_to_the_identity(device, width):
+    old, noise = np.random.default_rng(0).normal(size=(2, 50, width))
+    new, mapped, own = old + noise, np.empty(old.shape), folds(np.arange(50), np.arange(50), 5, 0)
+    for fold in range(5):
+        nudged = new[own != fold].T @ old[own != fold] + 1e-6 * np.eye(width)
+        mapped[own == fold] = new[own == fold] @ polar(nudged)[0]
+    found = compatibility(old, new, normalize="none", device=device)
+    assert [found.mapped_cosine, found.mapped_rank1] == pytest.approx(looked_up(old, mapped), 1e-5)

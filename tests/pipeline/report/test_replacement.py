@@ -19,7 +19,7 @@ def said(spaces):
     [
         (OLD + 1e-7, ["new can replace old without", "shows no drift", "No row changed"]),
         (rotated(OLD), ["cannot replace old as it is", "apply the map", "has drifted"]),
-        (np.ones(OLD.shape), ["new may have collapsed", "far fewer directions", "Re-index."]),
+        (np.ones(OLD.shape), ["new may have collapsed", "far fewer directions", "will not do"]),
         (rotated(OLD, 20), ["their widths differ", "apply the map"]),
         (OLD[np.r_[1, 0, 2:300]], ["2 of 300 rows changed far more", "99.3% of its vectors"]),
     ],
