@@ -199,7 +199,6 @@ def _sum_folds(
     context: Context, sides: _Sides, blocks: list[slice], batch: slice
 ) -> list[tuple[int, Array]]:
     """For each fold of the batch B'A and, for least squares, B'B beside it."""
-    context.use_idle_cores()
     sums: dict[int, Any] = {}
     for rows in blocks:
         for fold, _, a, b in sides.by_fold(context, rows, range(batch.start, batch.stop)):
@@ -225,7 +224,6 @@ def _apply(
     context: Context, sides: _Sides, matrices: list[Array], rows: slice, asked: NDArray[Any]
 ) -> tuple[Array, float, Prepared | None]:
     """The block's cosines, their sum, and the mapped vectors of the units `asked`."""
-    context.use_idle_cores()
     cosines, asked = np.empty(rows.stop - rows.start), asked - rows.start
     queries = np.empty((len(asked), sides.widths[0]))
     scale_a, scale_b = sides.scales

@@ -80,7 +80,8 @@ def serving(command):
 def assert_ran(folder, device):
     results = embedgeom.open_results(folder)
     assert results.table("pairs").cka.tolist() == pytest.approx([1])
-    assert {step["device"] for step in results.manifest["steps"]} == {device}
+    searches = [step for step in results.manifest["steps"] if step["job"] == "neighbors"]
+    assert {step["device"] for step in searches} == {device}
 
 
 def test_scripts_pass_shellcheck():
