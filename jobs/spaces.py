@@ -1,7 +1,7 @@
 """Spaces and pairs, as a job sees them while planning."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
@@ -74,6 +74,17 @@ class Trials(NamedTuple):
     n_dropped: int
 
 
+class Stack(NamedTuple):
+    """The subjects whose group a space stands for."""
+
+    kind: Kind
+    rows: Mapping[str, Step]
+    """As `Space.rows`, by the subject's name."""
+
+    def map(self, derive: Callable[[Step], Step]) -> "Stack":
+        return Stack(self.kind, {name: derive(rows) for name, rows in self.rows.items()})
+
+
 @dataclass(frozen=True, eq=False)
 class Space:
     name: str
@@ -97,6 +108,15 @@ class Space:
     """Its columns of text, in the source's order: `numbers` picks the rows'."""
     is_cut: bool = False
     """Whether it was cut to a pair's units."""
+    stack: Stack | None = None
+
+    @cached_property
+    def subjects(self) -> list["Space"]:
+        """A space for each subject. One that is no stack is its own only subject."""
+        if self.stack is None:
+            return [self]
+        kind, rows = self.stack
+        return [replace(self, kind=kind, rows=each, stack=None) for each in rows.values()]
 
     @property
     def title(self) -> str:

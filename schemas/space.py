@@ -37,6 +37,8 @@ class SpaceSpec(Model):
     """Which array or column to read, when the file holds several."""
     kind: Kind | None = None
     """What the source holds. The default is `vectors`."""
+    stack: bool = False
+    """Whether it has the items once for each subject. A stack of matrices is known by its shape."""
     items: Annotated[tuple[Any, ...], BeforeValidator(_as_list)] = ()
     """CSV or Parquet files (or DataFrames) of ids, labels and features."""
     id: str | None = None

@@ -75,6 +75,8 @@ class SpaceOptions(TypedDict, total=False):
         SpaceSpec,
     ]
     """What the source holds. The default is `vectors`."""
+    stack: Annotated[PerSource[bool], SpaceSpec]
+    """Whether it has the items once for each subject. A stack of matrices is known by its shape."""
     items: Annotated[Any, SpaceSpec]
     """CSV or Parquet files (or DataFrames) of ids, labels and features."""
     id: Annotated[PerSource[str | None], SpaceSpec]

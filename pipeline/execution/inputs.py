@@ -94,16 +94,17 @@ def for_workers(
     inputs: Sequence[Input], store: ZarrStore, folder: str
 ) -> tuple[list[Input], dict[str, NDArray[Any]]]:
     """The inputs with large arrays in memory replaced by stored ones, and what to store where."""
-    shared, uploads = [], {}
-    for position, each in enumerate(inputs):
-        rows = each.source.rows
+    uploads: dict[str, NDArray[Any]] = {}
+
+    def shared(source: Source) -> Source:
+        rows = source.rows
         if isinstance(rows, ArrayRows) and rows.values.size > _LARGEST_SENT:
-            uploads[path := f"{folder}/{position}"] = rows.values
-            each = replace(
-                each, source=replace(each.source, rows=_Uploaded(store, path, rows.shape))
-            )
-        shared.append(each)
-    return shared, uploads
+            uploads[path := f"{folder}/{len(uploads)}"] = rows.values
+            rows = _Uploaded(store, path, rows.shape)
+        subjects = {name: shared(each) for name, each in source.subjects.items()}
+        return replace(source, rows=rows, subjects=subjects)
+
+    return [replace(each, source=shared(each.source)) for each in inputs], uploads
 
 
 @dataclass(frozen=True)

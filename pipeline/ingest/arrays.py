@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.ingest.contents import Array, NoRows, Sliceable
+from embedgeom.ingest.contents import Array, Bundle, NoRows, Request, Sliceable
 from embedgeom.ingest.limits import check_dense_size
 from embedgeom.ingest.source import ArrayRows
 from embedgeom.schemas.errors import InputError
@@ -106,6 +106,12 @@ def is_real(array: Sliceable) -> bool:
     return _is_short_float(array.dtype) or np.dtype(array.dtype).kind in "biuf"
 
 
+def as_contents(array: Sliceable, request: Request) -> Array | Bundle:
+    """For a source of one array. What may be a stack keeps its axes."""
+    is_stack = request.may_be_stack and len(array.shape) > 2
+    return Bundle({"": array}) if is_stack else as_array(array, request.origin)
+
+
 def as_array(array: Sliceable, origin: str) -> Array:
     """Axes of length 1 after the first are dropped; one axis alone is a column."""
     if not is_real(array):
@@ -116,7 +122,8 @@ def as_array(array: Sliceable, origin: str) -> Array:
     if sum(size > 1 for size in shape[1:]) > 1:
         raise InputError(
             f"{origin} has shape {shape}, but a space has one row an item. Average over the "
-            "extra axis (tokens, frames or subjects), or pick one entry of it, and save that."
+            "extra axis (tokens, frames or subjects), or pick one entry of it, and save that. "
+            'For a stack of subjects, set kind = "distance" or, if they are vectors, stack = true.'
         )
     table_shape = shape[0], math.prod(shape[1:])
     if isinstance(array, Reopened) and not array.streams:

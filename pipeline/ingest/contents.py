@@ -28,6 +28,15 @@ class Request:
     id: str | None = None
     dtype: str | None = None
     unlabelled: tuple[str, ...] | None = None
+    stack: bool = False
+
+    @property
+    def holds_matrices(self) -> bool:
+        return self.kind in ("distance", "similarity")
+
+    @property
+    def may_be_stack(self) -> bool:
+        return self.stack or self.holds_matrices
 
     @property
     def origin(self) -> str:

@@ -5,6 +5,7 @@ from embedgeom.schemas.errors import InputError
 MAX_MATRIX_ITEMS = 20_000
 MAX_LOADED_BYTES = 2 * 10**9
 MAX_DENSE_VALUES = 4 * 10**9
+MAX_STACK_VALUES = 10**9
 
 # An id stands again in every row of `edges` that touches its item.
 MAX_ID_LENGTH = 1000
@@ -15,6 +16,14 @@ def check_matrix_size(n_items: int, origin: str) -> None:
         raise InputError(
             f"{origin} has {n_items:,} items, and a matrix may have {MAX_MATRIX_ITEMS:,}. "
             "Give the items as vectors or as a graph, or take a sample."
+        )
+
+
+def check_stack_size(n_values: int, origin: str) -> None:
+    if n_values > MAX_STACK_VALUES:
+        raise InputError(
+            f"{origin} has {n_values:,} values, and a stack that is read whole may have "
+            f"{MAX_STACK_VALUES:,}. Give each subject a file of vectors, or take a sample."
         )
 
 

@@ -1,7 +1,7 @@
 """From a space's settings to its `Source`."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 
 from embedgeom.ingest import names
 from embedgeom.ingest.arrays import sparse_in
-from embedgeom.ingest.contents import Array, Bundle, Folder, Network, Request, Table
+from embedgeom.ingest.contents import Array, Bundle, Contents, Folder, Network, Request, Table
 from embedgeom.ingest.formats import registry
 from embedgeom.ingest.formats.memory import from_memory
 from embedgeom.ingest.identity.labels import classes_only
 from embedgeom.ingest.kinds.bundles import chosen_array
 from embedgeom.ingest.kinds.errors import not_vectors
 from embedgeom.ingest.kinds.vectors import matrix_kind, vectors_of
+from embedgeom.ingest.limits import check_stack_size
 from embedgeom.ingest.source import ArrayRows, Items, Source, with_columns
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.space import EdgeValues, SpaceSpec
@@ -58,7 +59,21 @@ def with_classes(source: Source, spec: SpaceSpec) -> Source:
 
 def open_as_saved(spec: SpaceSpec, unnamed: EdgeValues | None = None) -> Source:
     """As `open_source`, with every label as it was saved."""
-    request, contents = read_contents(spec)
+    request, contents = _read(spec)
+    if request.may_be_stack:
+        from embedgeom.ingest.kinds.stacks import subjects_of
+
+        if subjects := subjects_of(contents, request):
+            return _stack(subjects, request, spec)
+    return _one_space(_resolved(contents, request), request, spec, unnamed)
+
+
+def _one_space(
+    contents: Array | Table | Network,
+    request: Request,
+    spec: SpaceSpec,
+    unnamed: EdgeValues | None = None,
+) -> Source:
     if spec.kind == "graph" or (spec.kind is None and _is_graph(contents)):
         return _graph(contents, request, spec, unnamed)
     if isinstance(contents, Network):
@@ -70,19 +85,28 @@ def open_as_saved(spec: SpaceSpec, unnamed: EdgeValues | None = None) -> Source:
 
 def read_contents(spec: SpaceSpec) -> tuple[Request, Array | Table | Network]:
     """What a source holds, once a folder's parts are stacked and a bundle's array is chosen."""
+    request, contents = _read(spec)
+    return request, _resolved(contents, request)
+
+
+def _read(spec: SpaceSpec) -> tuple[Request, Contents]:
     is_path = _is_path(spec)
     url = os.fspath(spec.source) if is_path else f"space {spec.name!r}"
-    request = Request(url, spec.key, spec.kind, spec.label, spec.id, spec.dtype, spec.unlabelled)
-    contents = registry.read(request) if is_path else from_memory(spec.source, request)
+    settings = spec.key, spec.kind, spec.label, spec.id, spec.dtype, spec.unlabelled, spec.stack
+    request = Request(url, *settings)
+    return request, registry.read(request) if is_path else from_memory(spec.source, request)
+
+
+def _resolved(contents: Contents, request: Request) -> Array | Table | Network:
     if isinstance(contents, Folder):
         from embedgeom.ingest.kinds.folders import folder_table, folder_vectors
 
-        stack = folder_vectors if spec.kind in (None, "vectors") else folder_table
+        stack = folder_vectors if request.kind in (None, "vectors") else folder_table
         contents = stack(contents, request)
     if isinstance(contents, Bundle):
         contents = chosen_array(contents, request)
     assert not isinstance(contents, Folder)
-    return request, contents
+    return contents
 
 
 def read_triplets(path: Location) -> "Triplets":
@@ -151,6 +175,36 @@ def _distances(contents: Array | Table, request: Request, spec: SpaceSpec) -> So
     decisions = (f"{what}, with negative values" if is_signed else what, *ways)
     kind: Any = "dissimilarity" if is_signed else "distance"
     return Source(kind, origin, n_items, ArrayRows(matrix.values), items, decisions=decisions)
+
+
+def _stack(parts: Mapping[str, Contents], request: Request, spec: SpaceSpec) -> Source:
+    from embedgeom.ingest.kinds import stacks
+    from embedgeom.ingest.kinds.distances import to_distances
+
+    subjects: dict[str, Source] = {}
+    for name, part in parts.items():
+        key = name if "*" in (request.key or "") and isinstance(part, Bundle) else request.key
+        own = replace(request, url=f"{request.origin} (subject {name})", key=key)
+        subjects[name] = source = _one_space(_resolved(part, own), own, spec)
+        if source.kind == "graph":
+            raise InputError(f"{own.origin} is a graph, and a stack holds matrices or vectors.")
+        if source.kind != "vectors":
+            check_stack_size(len(parts) * source.n_items**2, request.origin)
+    first, *others = (subjects := stacks.in_one_order(subjects)).values()
+    if not others:
+        return first
+    kind: Any = "vectors"
+    if first.kind == "vectors":
+        rows = stacks.side_by_side([each.rows for each in subjects.values()])
+    else:
+        rows = ArrayRows(mean := stacks.mean_matrix([first, *others]))
+        as_distances = spec.model_copy(update={"kind": "distance"})
+        is_signed = to_distances(mean, first.items.ids, request.origin, as_distances)
+        kind = "dissimilarity" if is_signed else "distance"
+    what, *ways = first.decisions
+    decisions = (f"a stack of {len(subjects):,} subjects, the first {what}", *ways)
+    origin, items = request.origin, first.items
+    return Source(kind, origin, first.n_items, rows, items, None, decisions, subjects=subjects)
 
 
 def _graph(

@@ -126,6 +126,8 @@ class Source:
     dimensions: tuple[str, ...] | None = None
     """For vectors from a table: the names of its columns."""
     is_file: bool = False
+    subjects: Mapping[str, "Source"] = field(default_factory=dict)
+    """For a stack: each subject's rows, for the same items. `rows` is then the whole group's."""
 
     @property
     def summary(self) -> str:

@@ -23,8 +23,8 @@ from embedgeom.jobs.kernels.rows import (
     standardise,
     unit_rows,
 )
-from embedgeom.jobs.spaces import Labels, Prepared, Space, join_vectors, write_vectors
-from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, step
+from embedgeom.jobs.spaces import Labels, Prepared, Space, Stack, join_vectors, write_vectors
+from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, step
 from embedgeom.jobs.units import is_whole, join_blocks, moving_blocks, subgraph, take_rows
 from embedgeom.planning.trials import TrialList, locate_trials, read_trials
 from embedgeom.schemas.errors import InputError
@@ -38,6 +38,11 @@ class Scan(Record):
     hashes: Sequence[str]
     not_finite: NDArray[np.int64]
     zero: NDArray[np.int64]
+    subjects: Sequence["Scan"] = ()
+
+    @property
+    def every_hash(self) -> list[str]:
+        return [each for found in (self, *self.subjects) for each in found.hashes]
 
 
 @dataclass(frozen=True)
@@ -81,15 +86,19 @@ def scan(sources: Sequence[Source], executor: Executor, *, hashed: bool = True) 
         ]
         for source in sources
     ]
-    nothing = np.empty(0, np.int64)
-    return [
-        Scan(
-            [each for block in blocks for each in block.hashes],
-            np.concatenate([nothing, *(block.not_finite for block in blocks)]),
-            np.concatenate([nothing, *(block.zero for block in blocks)]),
+    nothing, scans = np.empty(0, np.int64), []
+    for source, pending in zip(sources, futures, strict=True):
+        blocks = [future.result() for future in pending]
+        subjects = scan([*source.subjects.values()], executor, hashed=hashed)
+        scans.append(
+            Scan(
+                [each for block in blocks for each in block.hashes],
+                np.concatenate([nothing, *(block.not_finite for block in blocks)]),
+                np.unique(np.concatenate([nothing, *(each.zero for each in blocks + subjects)])),
+                subjects,
+            )
         )
-        for blocks in ([future.result() for future in each] for each in futures)
-    ]
+    return scans
 
 
 def _scan_block(rows: Rows, start: int, stop: int, is_vectors: bool, hashed: bool) -> Scan:
@@ -115,22 +124,13 @@ def make_space(
     ids = None if items.ids is None else items.ids.take(order)
     moved = None if is_whole(order, source.n_items) else order
     labels = items.labels if moved is None or items.labels is None else items.labels.take(moved)
-    hashes = found.hashes or [f"{spec.name} {id(source)}"]
-    content = Content(source.rows, source.origin, hashes, is_checked=bool(found.hashes))
     width = source.rows.shape[1] if source.kind == "vectors" else None
-    if source.kind == "graph":
-        rows = _prepare_graph(content, order).costing(memory=100 * source.rows.shape[0])
-    elif source.kind != "vectors":
-        rows = _prepare_matrix(content, moved)
-    else:
-        rows = _prepare_vectors(content, moved, spec.normalize)
-        rows = rows.costing(flops=1500 * len(order) * source.rows.shape[1])
     return Space(
         spec.name,
         source.kind,
         len(order),
         width,
-        replace(rows, space=spec.name),
+        _prepare(spec, source, found, order),
         config,
         spec.duplicate_tolerance,
         partial(locate_trials, read, source, order),
@@ -140,7 +140,33 @@ def make_space(
         labels=None if labels is None else _encode_labels(labels),
         features={name: values[order] for name, values in items.features.items()},
         texts=items.texts,
+        stack=_stack(spec, source, found, order) if source.subjects else None,
     )
+
+
+def _prepare(spec: SpaceSpec, source: Source, found: Scan, order: NDArray[np.int32]) -> Step:
+    hashes = found.hashes or [f"{spec.name} {id(source)}"]
+    content = Content(source.rows, source.origin, hashes, is_checked=bool(found.hashes))
+    moved = None if is_whole(order, source.n_items) else order
+    if source.kind == "graph":
+        rows = _prepare_graph(content, order).costing(memory=100 * source.rows.shape[0])
+    elif source.kind != "vectors":
+        rows = _prepare_matrix(content, moved)
+    else:
+        rows = _prepare_vectors(content, moved, spec.normalize)
+        rows = rows.costing(flops=1500 * len(order) * source.rows.shape[1])
+    return replace(rows, space=spec.name)
+
+
+def _stack(spec: SpaceSpec, source: Source, found: Scan, order: NDArray[np.int32]) -> Stack:
+    # A source that `plan` has not read has no scans of its subjects.
+    scans = found.subjects or [replace(found, hashes=())] * len(source.subjects)
+    rows = {
+        name: _prepare(spec, subject, own, order)
+        for (name, subject), own in zip(source.subjects.items(), scans, strict=True)
+    }
+    is_signed = any(subject.kind == "dissimilarity" for subject in source.subjects.values())
+    return Stack("dissimilarity" if is_signed else source.kind, rows)
 
 
 def _kept_rows(spec: SpaceSpec, source: Source, found: Scan) -> NDArray[np.int32]:

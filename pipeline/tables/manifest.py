@@ -59,7 +59,7 @@ def describe_inputs(plan: Plan, inputs: Sequence[Input]) -> list[dict[str, Any]]
             "source": each.source.origin,
             "kind": each.source.kind,
             "shape": [int(size) for size in each.source.rows.shape],
-            "hash": digest(each.scan.hashes),
+            "hash": digest(each.scan.every_hash),
             "read_as": each.source.summary,
         }
         for spec, each in zip(plan.study.space, inputs, strict=True)

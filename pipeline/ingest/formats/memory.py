@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from embedgeom.ingest import names
-from embedgeom.ingest.arrays import Sparse, as_array, to_numpy
+from embedgeom.ingest.arrays import Sparse, as_array, as_contents, to_numpy
 from embedgeom.ingest.contents import Array, Bundle, Contents, NoRows, Request, Table
 from embedgeom.ingest.formats.networks import from_networkx
 from embedgeom.schemas.errors import InputError
@@ -26,11 +26,15 @@ def from_memory(source: Any, request: Request) -> Contents:
     if is_instance(source, "zarr", "Array"):
         from embedgeom.ingest.formats.zarr import decoded
 
-        return as_array(decoded(source, request.origin), request.origin)
+        return as_contents(decoded(source, request.origin), request)
     if is_instance(source, "xarray", "DataArray") and source.ndim:
         rows = source.dims[0]
-        beside = {str(n): c.to_numpy() for n, c in source.coords.items() if c.dims == (rows,)}
+        named = source.dims[:2] if request.may_be_stack and source.ndim > 2 else [rows]
+        coords = {str(n): c for n, c in source.coords.items() if c.ndim == 1 and c.dims[0] in named}
+        beside = {name: each.to_numpy() for name, each in coords.items()}
         return Bundle({"": source.to_numpy(), **beside}, dict.fromkeys(["", *beside], str(rows)))
+    if request.stack and isinstance(source, list | tuple):  # Their widths may differ.
+        return Bundle({str(number): to_numpy(each) for number, each in enumerate(source)})
     if is_instance(source, "pandas", "Series"):
         source = source.to_frame("d0")
     elif is_instance(source, "pyarrow", "Table") or is_instance(source, "polars", "DataFrame"):
@@ -53,7 +57,7 @@ def from_memory(source: Any, request: Request) -> Contents:
             f"{request.origin} is a {type(source).__name__}. Give a path, an array, a DataFrame "
             "or a graph."
         )
-    return as_array(values, request.origin)
+    return as_contents(values, request)
 
 
 def from_frame(frame: Any, origin: str) -> Table:

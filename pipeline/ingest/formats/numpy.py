@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from embedgeom.ingest.arrays import SAVE_AGAIN, Reopened, Sparse, as_array
+from embedgeom.ingest.arrays import SAVE_AGAIN, Reopened, Sparse, as_array, as_contents
 from embedgeom.ingest.contents import Array, Bundle, Request, Sliceable
 from embedgeom.ingest.limits import check_loaded_size
 from embedgeom.ingest.paths import open_binary
@@ -51,7 +51,7 @@ class RawArray:
             raise _cut_short(self.url)
 
 
-def read_npy(request: Request) -> Array:
+def read_npy(request: Request) -> Array | Bundle:
     filesystem, path = locate(request.url)
     with open_binary(request.url, block_size=2**16) as file:
         if file.read(1) == _PICKLE_START:
@@ -62,7 +62,7 @@ def read_npy(request: Request) -> Array:
         raise _pickled(request.origin)
     if filesystem.size(path) < array.offset + _n_bytes(array):
         raise _cut_short(request.url)
-    return as_array(array, request.origin)
+    return as_contents(array, request)
 
 
 def read_npz(request: Request) -> Array | Bundle:

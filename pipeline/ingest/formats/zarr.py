@@ -11,7 +11,7 @@ import zarr
 from numpy.typing import NDArray
 
 from embedgeom.ingest import stored
-from embedgeom.ingest.arrays import as_array
+from embedgeom.ingest.arrays import as_contents
 from embedgeom.ingest.contents import Array, Bundle, Request, Sliceable
 from embedgeom.ingest.formats.anndata import anndata_bundle, is_anndata
 from embedgeom.ingest.paths import open_binary
@@ -48,7 +48,7 @@ def read_zarr(request: Request) -> Array | Bundle:
     is_zipped = origin.lower().endswith(".zip")
     root = _unzipped(request) if is_zipped else zarr.open(read_only_store(request.url), mode="r")
     if isinstance(root, zarr.Array):
-        return as_array(decoded(root, origin), origin)
+        return as_contents(decoded(root, origin), request)
     if stored.MARK in root.attrs:
         if is_zipped:
             raise InputError(f"{origin} is a stored space in a zip file. Unpack it first.")

@@ -18,12 +18,12 @@ from embedgeom.storage.files import reading
 def chosen_array(bundle: Bundle, request: Request) -> Array:
     """The array that `key` names or, without a key, the only one that could be meant."""
     arrays, origin = bundle.arrays, request.origin
-    if request.key is None and _is_one_vector_an_item(arrays):
+    if request.key is None and is_one_vector_an_item(arrays):
         with reading(origin):
             vectors = np.stack([to_numpy(array[:]).ravel() for array in arrays.values()])
         array = replace(as_array(vectors, origin), part="one array an item")
         return _with_columns(array, {"item": list(arrays)})
-    name = _chosen_name(arrays, request)
+    name = chosen_name(arrays, request)
     with reading(origin):
         array = as_array(arrays[name], f"{name!r} in {origin}" if name else origin)
     columns, unread = {}, []
@@ -49,7 +49,7 @@ def chosen_array(bundle: Bundle, request: Request) -> Array:
     return _with_columns(array, columns)
 
 
-def _chosen_name(arrays: Mapping[str, Sliceable], request: Request) -> str:
+def chosen_name(arrays: Mapping[str, Sliceable], request: Request) -> str:
     if request.key is not None:
         if (key := request.key.strip("/")) not in arrays:
             raise InputError(f"{request.origin} has no array {key!r}. {suggestion(key, arrays)}")
@@ -126,7 +126,7 @@ def _n_long_axes(array: Sliceable) -> int:
     return sum(size > 1 for size in array.shape)
 
 
-def _is_one_vector_an_item(arrays: Mapping[str, Sliceable]) -> bool:
+def is_one_vector_an_item(arrays: Mapping[str, Sliceable]) -> bool:
     """Whether this is a dictionary from id to vector."""
     return (
         len(arrays) > 2

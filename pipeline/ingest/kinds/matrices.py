@@ -51,7 +51,7 @@ def matrix_of(contents: Array | Table, request: Request) -> Matrix:
     if ends := names.find_ends(list(cells)) or _unnamed_ends(cells):
         return _from_pairs(cells, ends, request)
     if cells.shape[1] == 1:
-        return Matrix(_expanded(to_floats(cells.iloc[:, 0], origin), origin))
+        return Matrix(expanded(to_floats(cells.iloc[:, 0], origin), origin))
     return _from_named_cells(cells, request)
 
 
@@ -64,7 +64,7 @@ def _from_array(array: Array, origin: str) -> Matrix:
         )
     if min(n_rows, width) == 1:
         _condensed_size(n_rows * width, origin)
-        return Matrix(_expanded(array.load().ravel(), origin))
+        return Matrix(expanded(array.load().ravel(), origin))
     _check_square(n_rows, width, origin)
     values = np.empty((n_rows, width))
     for start, stop in row_blocks(array.rows.shape):
@@ -92,7 +92,7 @@ def _from_bare_cells(cells: pd.DataFrame, origin: str) -> Matrix:
         about, cells = id_table(checked_ids(cells[0], origin)), cells.iloc[:, 1:]
     values = to_float_rows(cells, origin)
     if min(values.shape) == 1:
-        return Matrix(_expanded(values.ravel(), origin))
+        return Matrix(expanded(values.ravel(), origin))
     _check_square(len(values), values.shape[1], origin)
     # Without its diagonal, a triangle loses an empty row and column, and looks one item smaller.
     if np.isnan(values).any() and np.ptp(values.diagonal()) > 1e-5 * np.nanmax(np.abs(values)):
@@ -242,7 +242,7 @@ def _condensed_size(n_values: int, origin: str) -> int:
     return n_items
 
 
-def _expanded(condensed: NDArray[Any], origin: str) -> NDArray[np.float64]:
+def expanded(condensed: NDArray[Any], origin: str) -> NDArray[np.float64]:
     """The upper triangle, from SciPy's and MATLAB's condensed order."""
     n_items = _condensed_size(len(condensed), origin)
     values = np.full((n_items, n_items), np.nan)
