@@ -85,7 +85,8 @@ def tabulate_hubs(arcs: Adjacency, hubs: Ints, weight: Ints, exact: bool) -> Hub
 def choose_hubs(arcs: Adjacency) -> Ints:
     """The nodes to treat as hubs. Any choice gives the same results."""
     degrees = np.diff(arcs.start)
-    busy = np.flatnonzero(degrees > _HUB_DEGREE)
+    # A node whose neighbours make only a few pairs for each edge of the graph is cheaper to walk.
+    busy = np.flatnonzero((degrees > _HUB_DEGREE) & (degrees**2 > 2 * len(arcs.edge)))
     busy = busy[np.argsort(-degrees[busy], kind="stable")[:_MOST_HUBS]]
     is_worthwhile = degrees[busy] @ degrees[busy] > _HUB_DEGREE * len(arcs.edge) / 2
     return busy if is_worthwhile else busy[:0]

@@ -21,6 +21,11 @@ from embedgeom.jobs.kernels.transport.neighborhoods import (
 from embedgeom.jobs.kernels.transport.shipments import Shipments
 from embedgeom.jobs.kernels.types import Floats, Ints
 
+# Past this many far nodes, so many have the same costs that finding them saves time.
+_MOST_UNMERGED = 256
+_HASH_BITS = 14
+_ODD = 0x2545F4914F6CDD1D
+
 
 class Reach(NamedTuple):
     """For each node, the sets of the owner's places that lie within one hop and within two."""
@@ -29,11 +34,15 @@ class Reach(NamedTuple):
     two_hops: Ints
     two_hops_owner: Ints
     """The owner for which each node's `two_hops` was last worked out."""
+    row_by_hash: Ints
+    """A row that may have these two sets. Stale entries do no harm."""
 
 
 def empty_reach(n_nodes: int, n_places: int) -> Reach:
     one_hop, two_hops = np.zeros((2, n_nodes * (n_places // 64 + 1)), np.int64)
-    return Reach(one_hop, two_hops, np.full(n_nodes, -1, np.int32))
+    return Reach(
+        one_hop, two_hops, np.full(n_nodes, -1, np.int32), np.zeros(2**_HASH_BITS, np.uint32)
+    )
 
 
 @kernel
@@ -53,6 +62,8 @@ def transport_by_hops(
         _mark_one_hop(arcs, imbalance, reach, owner, words, True)
         for edge in range(bounds[index], bounds[index + 1]):
             n_rows, mass = cancel_shared_mass(arcs, imbalance, owner, others[edge], alpha)
+            if n_rows > _MOST_UNMERGED:
+                n_rows = _merge_equal_rows(arcs, imbalance, reach, owner, n_rows, words)
             moving = imbalance.far_mass[:n_rows].sum()
             row_words = words_for(n_rows)
             # Most sets fit one word, and with that as a constant the loops over words vanish.
@@ -72,6 +83,36 @@ def _mark_one_hop(
     for place in range(degree(arcs, owner) + 1):
         for arc in arcs_of(arcs, node_at(arcs, owner, place)):
             reach.one_hop[arcs.neighbor[arc] * words + (place >> 6)] ^= bit(place)
+
+
+@inlined
+def _merge_equal_rows(
+    arcs: Adjacency, imbalance: Imbalance, reach: Reach, owner: int, n_rows: int, words: int
+) -> int:
+    """Pool the mass of far nodes that reach the same places. Returns the new number of rows."""
+    far_node, far_mass, count = imbalance.far_node, imbalance.far_mass, 0
+    for row in range(n_rows):
+        node, mass, mixed = far_node[row], far_mass[row], 0
+        _find_two_hops(arcs, reach, owner, node, words)
+        for at in range(node * words, (node + 1) * words):
+            mixed = ((mixed + reach.one_hop[at]) * _ODD + reach.two_hops[at]) * _ODD
+        key = (mixed >> (64 - _HASH_BITS)) & (2**_HASH_BITS - 1)
+        earlier = reach.row_by_hash[key]
+        if earlier < count and _reach_alike(reach, node, far_node[earlier], words):
+            far_mass[earlier] += mass
+        else:
+            far_node[count], far_mass[count], reach.row_by_hash[key] = node, mass, count
+            count += 1
+    return count
+
+
+@inlined
+def _reach_alike(reach: Reach, a: int, b: int, words: int) -> bool:
+    differences = 0
+    for word in range(words):
+        differences |= reach.one_hop[a * words + word] ^ reach.one_hop[b * words + word]
+        differences |= reach.two_hops[a * words + word] ^ reach.two_hops[b * words + word]
+    return differences == 0
 
 
 @inlined

@@ -171,3 +171,13 @@ def test_any_choice_of_hubs_matches_pot(lengths, n, alpha, exact, seed):
 
     with mock.patch.object(ricci, "choose_hubs", busiest):
         assert_matches_pot(graph, alpha, exact, 1 + seed % 3)
+
+
+@pytest.mark.parametrize("n_edges", [600, 2500, 14_000])
+def test_a_hubs_neighbours_with_equal_costs_are_pooled_rightly(n_edges, monkeypatch):
+    monkeypatch.setattr(neighborhoods, "_BUSIEST_OWNER", 100)
+    network = nx.gnm_random_graph(450, n_edges, seed=n_edges)
+    network.add_edges_from((0, node) for node in range(1, 400))
+    graph = from_networkx(network)
+    sample = (graph.source == 0) & (graph.target % 10 == 0)
+    assert_close(curvature(graph)[sample], pot_curvature(graph, only=sample))
