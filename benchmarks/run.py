@@ -6,6 +6,7 @@ from pathlib import Path
 
 for script, *arguments in (
     ["paper1.py"],
+    ["labels.py"],
     ["ricci.py", "orcut", "grc", "expm"],
     ["growth.py"],
     ["nightly.py"],

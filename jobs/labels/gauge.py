@@ -226,7 +226,9 @@ def _product_tiles(
     values, where = context.gather(gauge.space.values, rows)
     centred = np.empty((len(rows), len(gauge.centre)), precision)
     lengths = offset_rows(values, where, gauge.centre, gauge.scale, centred)
-    block = squares.Block(values, where, lengths.astype(precision))
+    assert gauge.space.fingerprints is not None
+    fingerprints = context.take(gauge.space.fingerprints, rows)
+    block = squares.Block(values, where, lengths.astype(precision), fingerprints)
     xp, rounding = context.xp, squares.ROUNDING[precision]
     shapes = [(a.stop - a.start, b.stop - b.start) for a, b in places]
     on_device: Any = xp.asarray(centred)

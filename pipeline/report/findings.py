@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from embedgeom.report import replacement
+from embedgeom.report import labels, replacement
 from embedgeom.report.data import Data, Row, filled, grouped, having
 from embedgeom.report.prediction import group_name, rho_text
 from embedgeom.tables.results import kinds_of_note
@@ -28,6 +28,7 @@ class Limit(NamedTuple):
 def findings(data: Data) -> list[str]:
     parts = (
         replacement.collapses,
+        labels.findings,
         _geometry,
         _likeness,
         replacement.findings,

@@ -12,6 +12,7 @@ from embedgeom.report import (
     charts,
     findings,
     graphs,
+    labels,
     pairs,
     prediction,
     renderer,
@@ -31,6 +32,7 @@ from embedgeom.storage.urls import locate
 from embedgeom.tables.results import RunTables
 
 _SECTIONS = {
+    "Labels": labels.blocks,
     "Spaces": spaces.blocks,
     "Pairs": pairs.blocks,
     "Health and changes": replacement.blocks,

@@ -19,7 +19,14 @@ def blocks(page):
 
 
 @pytest.mark.parametrize(
-    "page", ["tutorial-matching.md", "tutorial-ricci.md", "tutorial-replacing.md", "python.md"]
+    "page",
+    [
+        "tutorial-layers.md",
+        "tutorial-matching.md",
+        "tutorial-ricci.md",
+        "tutorial-replacing.md",
+        "python.md",
+    ],
 )
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -11,6 +11,7 @@ import embedgeom
 from support.vectors import rotated, unit, views
 
 JOBS = ["curvature", "compactness", "spectrum", "cka", "gw", "matching", "mutual_knn", "procrustes"]
+JOBS += ["verification", "retrieval"]
 KEYS = {"spaces": [], "pairs": [], "points": ["space", "item"], "spectra": [], "dimensions": []}
 N = 60
 ITEMS = pd.DataFrame({"item": [f"i{row}" for row in range(N)], "label": np.arange(N) % 20})
@@ -96,10 +97,14 @@ def test_rotation_into_more_columns(make, normalize):
 
 
 @pytest.mark.parametrize("power", [-800, 800])
-def test_scale_changes_only_the_units_of_curvature(case, power):
+def test_scale_changes_only_the_units(case, power):
     arrays, expected = case
     found = measured([np.ldexp(rows, power) for rows in arrays], normalize="none")
-    assert_same(found, expected, ["mean_curvature", "log10_gauss_curvature"])
+    assert_same(
+        found, expected, ["mean_curvature", "log10_gauss_curvature", "verification_threshold"]
+    )
+    thresholds = (each["spaces"].verification_threshold for each in (found, expected))
+    np.testing.assert_allclose(np.ldexp(next(thresholds), -power), next(thresholds))
     np.testing.assert_allclose(
         np.ldexp(found["spaces"].mean_curvature, power), expected["spaces"].mean_curvature
     )
@@ -117,5 +122,7 @@ def test_integers_and_float16_equal_their_float64_copy(dtype, normalize):
 @pytest.mark.parametrize("make", [smooth, with_copies])
 def test_a_distance_matrix_gives_what_needs_no_vectors(make):
     found = measured([cdist(unit(x), unit(x)) for x in make()], kind="distance", chunk_rows=25)
-    expected = measured(make(), jobs=["dimension", "spectrum", "mutual_knn"])
+    expected = measured(
+        make(), jobs=["dimension", "spectrum", "mutual_knn", "verification", "retrieval"]
+    )
     assert_same(found, expected, ["width", "id_pca", "id_labels"])

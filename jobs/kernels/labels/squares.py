@@ -30,9 +30,10 @@ class Block(NamedTuple):
     values: Floats
     where: Ints
     lengths: Floats
+    fingerprints: Ints
 
     def cut(self, lines: slice) -> "Block":
-        return Block(self.values, self.where[lines], self.lengths[lines])
+        return Block(self.values, self.where[lines], self.lengths[lines], self.fingerprints[lines])
 
 
 def tie_width(squares: Floats, lengths: float, precision: str) -> Floats:
@@ -56,7 +57,8 @@ def from_products(
             n_near = np.int32(n_near + (square <= near * lengths + floor))
         for j in range(len(row) if n_near else 0):
             lengths = own + b.lengths[j]
-            if row[j] + rounding.error * lengths <= duplicate:
+            is_copy = a.fingerprints[i] == b.fingerprints[j]
+            if is_copy or row[j] + rounding.error * lengths <= duplicate:
                 row[j] = 0
             elif row[j] <= near * lengths + floor:
                 exact = (distance(a.values, a.where[i], b.values, b.where[j], scale) * scale) ** 2

@@ -40,6 +40,7 @@ def study(tmp_path_factory):
     ]
     out = tmp_path_factory.mktemp("study")
     jobs = ["curvature", "features", "matching", "heat", "agreement", "uncertainty", "correlate"]
+    jobs += ["verification", "retrieval"]
     embedgeom.run(embedgeom.Study(space=spaces, sweep={"graph.k_min": [5]}), out=out, jobs=jobs)
     return out
 
