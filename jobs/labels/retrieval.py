@@ -20,7 +20,7 @@ from embedgeom.schemas.tables import count, measure, number
 
 # The means of the first `ranks.MEASURES`, and their reach in `query_error`. An item counts twice in
 # an average over pairs, which is four times the variance, but is nearest to about one other.
-_MEANS = {"rank1": 1, "map_at_r": 3, "mean_ap": 3}
+MEANS = {"rank1": 1, "map_at_r": 3, "mean_ap": 3}
 
 _FEWEST_QUERIES = 1000
 _QUERIES_A_SHARD = 1024
@@ -135,7 +135,7 @@ def _summarise(context: Context, gauge: Gauge, found: Ranked, agreement: Array |
     positions, measures = context.read(found.positions)[is_query], measures[is_query]
     codes = context.read(gauge.codes)[positions]
     values: dict[str, float] = {"n_queries": len(positions)}
-    for (name, reach), each in zip(_MEANS.items(), measures.T, strict=False):
+    for (name, reach), each in zip(MEANS.items(), measures.T, strict=False):
         values[name] = each.mean()
         values[f"{name}_se"] = query_error(each, codes, gauge.n, reach)
 

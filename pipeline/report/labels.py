@@ -7,6 +7,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedgeom.jobs.kernels.labels.errors import query_error
+from embedgeom.jobs.labels.retrieval import MEANS
 from embedgeom.report import charts
 from embedgeom.report.blocks import Block, Figure, first_of, grid
 from embedgeom.report.charts import amount
@@ -115,9 +117,9 @@ def _verdict(data: Data, ranked: list[Row], measure: _Measure) -> str:
         f"{measure.text(best)} (standard error {measure.error(best):{measure.form}}), against "
         f"{others}."
     ]
-    if close := [data.name(row) for row in ranked[1:] if measure.are_close(best, row)]:
+    if close := [data.name(row) for row in ranked[1:] if _is_level(data, measure, best, row)]:
         more = f" and {len(close) - _NAMED} more" if len(close) > _NAMED else ""
-        said.append(f"Its lead over {', '.join(close[:_NAMED])}{more} is within their errors.")
+        said.append(f"Its lead over {', '.join(close[:_NAMED])}{more} could be chance.")
     for other in _MEASURES:
         if having([best], other.name) and not other.are_close(best, top := other.ranked(ranked)[0]):
             said.append(
@@ -127,6 +129,24 @@ def _verdict(data: Data, ranked: list[Row], measure: _Measure) -> str:
     if len({row["n_items"] for row in ranked}) > 1:
         said.append("These spaces do not all hold the same items, which also moves the scores.")
     return " ".join(said)
+
+
+def _is_level(data: Data, measure: _Measure, best: Row, other: Row) -> bool:
+    """Two spaces find the same items hard, so comparing them item by item tells more apart."""
+    if not (is_close := measure.are_close(best, other)) or measure.name != "mean_ap":
+        return is_close
+    one, two = (_points(data, row).drop_null() for row in (best, other))
+    if not len(one) or not one.select(["item", "label"]).equals(two.select(["item", "label"])):
+        return True
+    leads = pc.subtract(one["average_precision"], two["average_precision"]).to_numpy()
+    codes = one["label"].combine_chunks().dictionary_encode().indices.to_numpy()
+    return bool(leads.mean() <= 2 * query_error(leads, codes, best["n_items"], MEANS["mean_ap"]))
+
+
+def _points(data: Data, space: Row) -> pa.Table:
+    if "points" not in data.results.tables:
+        return pa.table({})
+    return data.of_space("points", (space["dataset"], space["space"]), [*_ITEMS])
 
 
 def _own(rows: list[Row], space: Row) -> list[Row]:
@@ -151,9 +171,8 @@ def _group_gaps(data: Data, space: Row) -> Iterator[str]:
 
 def _suspects(data: Data, space: Row) -> pa.Table:
     """The items that have only other labels around them, worst first."""
-    if (space.get("rank1") or 0) < _TRUSTED or "points" not in data.results.tables:
+    if (space.get("rank1") or 0) < _TRUSTED or not len(points := _points(data, space)):
         return pa.table({})
-    points = data.of_space("points", (space["dataset"], space["space"]), [*_ITEMS])
     return points.filter(pc.equal(points["label_agreement"], 0)).sort_by("average_precision")
 
 

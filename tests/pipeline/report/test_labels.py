@@ -20,12 +20,14 @@ def space(name, spread, **more):
 
 
 def test_the_best_space_is_named_with_the_ones_too_close_to_call():
-    spaces = [space("early", 2), space("middle", 0.9), space("twin", 0.91), space("late", 1.3)]
+    """`behind` is nearer in score than `rival`, but loses a little on nearly every item."""
+    rival = {"name": "rival", "source": clustered(30, 8, 24, seed=1, spread=0.95)[0]}
+    spaces = [space("early", 2), space("middle", 0.9), space("behind", 0.91), rival]
     (said,), blocks = report(spaces)
     assert said.startswith("Of 4 spaces, middle is best for the labels: its mean_ap is")
-    assert said.endswith("for early. Its lead over twin is within their errors.")
+    assert said.endswith("for early. Its lead over rival could be chance.")
     names = [row[0] for row in blocks["Verification and retrieval"].cells]
-    assert names == ["middle", "twin", "late", "early"]
+    assert names == ["middle", "behind", "rival", "early"]
 
 
 def test_modalities_do_not_compete_and_verification_can_decide_alone():
