@@ -115,3 +115,10 @@ def test_two_percent_of_wrong_labels_have_the_lowest_agreement(lfw, exact_items)
 def test_it_needs_a_label_to_find_and_one_to_avoid(labels, message):
     with pytest.raises(embedgeom.InputError, match=message):
         embedgeom.retrieval(np.eye(6), labels)
+
+
+@pytest.mark.usefixtures("route")
+def test_a_space_too_large_to_keep_in_memory(monkeypatch):
+    monkeypatch.setattr("embedgeom.execution.worker.Resources.resident_memory", 1000)
+    x, labels = uneven(120)
+    assert_agrees(embedgeom.retrieval(x, labels, normalize="none"), retrieved(cdist(x, x), labels))
