@@ -46,8 +46,9 @@ SHAPES = {
 
 _DADAPY = """
 import sys, dadapy, numpy as np
-data = dadapy.Data(np.load(sys.argv[1]), maxk=128, n_jobs=1)
-print(data.compute_id_2NN()[0], data.return_id_scaling_gride(range_max=128)[0][-1])
+for file in sys.argv[1:]:
+    data = dadapy.Data(np.load(file), maxk=128, n_jobs=1)
+    print(data.compute_id_2NN()[0], data.return_id_scaling_gride(range_max=128)[0][-1])
 """
 
 
@@ -151,28 +152,22 @@ def points(options):
 def peers(options):
     from skdim import id as theirs
 
-    python = own_python("dadapy==0.3.4")
-    titles = ("MLE", "lPCA, global", "lPCA, local", "FisherS", "DADApy TwoNN", "DADApy GRIDE")
+    samples = {name: sample(name, 4000, 64, options.seed) for name in options.shapes}
+    with tempfile.TemporaryDirectory() as folder:
+        files = [f"{folder}/{number}.npy" for number in range(len(samples))]
+        for file, (_, rows, _) in zip(files, samples.values(), strict=True):
+            np.save(file, rows)
+        command = [own_python("dadapy==0.3.4"), "-W", "ignore", "-c", _DADAPY, *files]
+        dadapy = np.loadtxt(subprocess.check_output(command, text=True).splitlines(), ndmin=2)
+    titles = ("MLE", "lPCA", "Local lPCA", "FisherS", "TwoNN", "GRIDE")
     head("Shape", "True", "`id_pca`", "`id_mle`", *titles)
-    for name in options.shapes:
-        shape, rows, normalize = sample(name, 4000, 64, options.seed)
+    for (name, (shape, rows, normalize)), others in zip(samples.items(), dadapy, strict=True):
         ours = embedgeom.dimension(rows, normalize=normalize)
         estimators = theirs.MLE(), theirs.lPCA(), theirs.FisherS()
         mle, whole, fisher = (each.fit(rows).dimension_ for each in estimators)
         nearest = embedgeom.knn(rows, 100)[1][:200]
         local = np.median([theirs.lPCA().fit(rows[each]).dimension_ for each in nearest])
-        with tempfile.NamedTemporaryFile(suffix=".npy") as file:
-            np.save(file.name, rows)
-            words = subprocess.check_output([python, "-W", "ignore", "-c", _DADAPY, file.name])
-        values = (
-            ours.id_pca,
-            ours.id_mle,
-            mle,
-            whole,
-            local,
-            fisher,
-            *map(float, words.split()[-2:]),
-        )
+        values = ours.id_pca, ours.id_mle, mle, whole, local, fisher, *others
         line(name, shape.m, *(shown(value, 1).removesuffix(".0") for value in values))
 
 

@@ -133,9 +133,8 @@ def _shuffle(
 def _are_unit(context: Context, space: Prepared, rows: NDArray[Any]) -> bool:
     if space.magnitude > 1 + _UNIT_LENGTH:
         return False
-    values, where = context.gather_to_device(space.values, rows)
-    lengths = context.xp.sqrt(kernels.squared_lengths(values[where]))
-    return float(abs(lengths - 1).max()) <= _UNIT_LENGTH
+    lengths = np.linalg.norm(context.take(space.values, rows), axis=1)
+    return bool(np.abs(lengths - 1).max() <= _UNIT_LENGTH)
 
 
 def _firsts(codes: NDArray[Any]) -> NDArray[Any]:

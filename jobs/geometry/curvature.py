@@ -75,7 +75,7 @@ JOB = Job(
         "spaces": {
             "mean_curvature": measure("The median length of the mean curvature vector."),
             "mean_curvature_se": number("Its standard error."),
-            "excess_curvature": measure("For rows of unit length, the part beyond the sphere's."),
+            "excess_curvature": measure("The part beyond the unit sphere's, for rows on it."),
             "scalar_curvature": measure("The median scalar curvature, which has a sign."),
             "log10_gauss_curvature": measure("The median of log10 |Gaussian curvature|."),
             "curvature_radius": number("The neighbourhoods' radius within the tangent."),

@@ -54,7 +54,7 @@ _LARGEST_ERROR, _LARGEST_FLAT_ERROR = 0.1, 0.04
 
 _DOUBTS = {
     "no_gap": "no clear gap in the local spectra says which directions are tangent",
-    "thick": "only a faint gap in the local spectra says which directions are tangent",
+    "thick": "noise is nearly as wide as the tangent",
     "hidden": "one of the leading directions could be a normal",
 }
 
@@ -112,8 +112,8 @@ def _fit_anchors(
         notes.append(Note("one_item_a_label", message))
     if not (models := _candidates(order, found, k, m)):
         message = (
-            f"{k or order.n_pool} distinct rows{' a neighbourhood' if k else ''} are too few to "
-            "tell curvature from noise in this many dimensions, so it is null."
+            f"Curvature is null: {k or order.n_pool} {'neighbours' if k else 'distinct rows'} are "
+            "too few to tell it from noise in this many dimensions."
         )
         return (yield from single_shard(_nothing, order, [*notes, Note("too_few_rows", message)]))
     count, model = min(count, distinct.n), models[0]
@@ -121,18 +121,15 @@ def _fit_anchors(
         model = yield from single_shard(_pilot, order, models, count)
     size = max(_SHARD_ANCHORS[layout.device], count // 1024)
     fitted = [Shard(_fit_block, order, model, places) for places in layout.blocks(count, size)]
-    row_bytes = 24 * count + 3 * order.space.values.row_bytes
-    blocks = layout.blocks(distinct.n, 2**15, row_bytes) if count < distinct.n else []
+    row_bytes = 3 * order.space.values.row_bytes
+    blocks = layout.blocks(distinct.n, 2**15, 24 * count + row_bytes) if count < distinct.n else []
     done = yield [*fitted, *(Shard(_nearest_anchors, order, distinct, count, r) for r in blocks)]
     fits = Array.concatenate(done[: len(fitted)])
     nearest = Array.concatenate(done[len(fitted) :]) if blocks else None
-    smoothed = yield [
-        Shard(_smooth, order, model.m, fits, r) for r in layout.blocks(count, 2048, row_bytes)
-    ]
+    blocks = layout.blocks(count, 2048, 24 * min(count, anchors.POOL_ROWS) + row_bytes)
+    smoothed = Array.concatenate((yield [Shard(_smooth, order, model.m, fits, r) for r in blocks]))
     return (
-        yield from single_shard(
-            _summarise, order, distinct, model, fits, Array.concatenate(smoothed), nearest, notes
-        )
+        yield from single_shard(_summarise, order, distinct, model, fits, smoothed, nearest, notes)
     )
 
 

@@ -10,8 +10,8 @@ from embedgeom.jobs.geometry.anchors import Anchors, Shuffled
 from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.kernels.geometry import quadrics
 from embedgeom.jobs.kernels.geometry import soft_neighborhoods as kernels
-from embedgeom.jobs.kernels.geometry.bending import n_terms
-from embedgeom.jobs.kernels.geometry.gaps import Gap, Rung, find_gap, spans
+from embedgeom.jobs.kernels.geometry.bending import fit_graph, n_terms
+from embedgeom.jobs.kernels.geometry.gaps import Gap, Rung, find_gap, growing, spans
 from embedgeom.jobs.spaces import Space, once_a_space
 from embedgeom.jobs.steps import Context, Note, Step, step
 from embedgeom.schemas.records import Record
@@ -23,6 +23,9 @@ _FINEST_K, _PARTICIPATION_K = 30, 90
 _MEMBERS, QUADRIC_MEMBERS = 200, 1200
 _MEMBERS_A_TERM, _FEWEST_ON_QUADRICS = 4, 100
 
+# A thick sheet is looked for with a twentieth of the rows, and must turn by this many radians.
+_SHEET_ANCHORS, _SHEET_SHARE, _LEAST_BEND = 96, 20, 0.15
+
 # The spans in which a normal is looked for, and in which one is likely to be hidden.
 _NARROWEST_SEARCHED, _NARROWEST_HIDING = 4, 7
 
@@ -31,7 +34,7 @@ class Tangents(Record):
     m: int | None
     """None if the rows are too few."""
     has_gap: bool = False
-    """Whether the spectra drop clearly. Otherwise m is their participation ratio."""
+    """Whether the spectra drop clearly. Otherwise m is a guess."""
     sizes: tuple[int, int] | None = None
     """The least and the greatest effective size at which they drop."""
     may_hide_normal: bool = False
@@ -51,7 +54,7 @@ def of(space: Space) -> Step:
     )
 
 
-@step("dimension", version=2, dense=True)
+@step("dimension", version=3, dense=True)
 def _find(context: Context, order: Shuffled) -> Tangents:
     n, width = order.n_pool, order.space.values.shape[1]
     if n < FEWEST_ROWS:
@@ -65,18 +68,44 @@ def _find(context: Context, order: Shuffled) -> Tangents:
             break
     smooth = rungs[: next((at for at, rung in enumerate(rungs) if rung.is_clumped), None)]
     gap = find_gap(smooth, _rung(around, n - 1, 1), around.is_hollow)
-    if gap is not None and gap.is_clear:
-        return _search_quadrics(around, gap, spans(smooth, gap))
     if gap is None:
         ratio = [rung.participation for rung in rungs if rung.k <= _PARTICIPATION_K][-1]
         m = max(1, min(round(ratio), width - order.is_unit, n - 1))
-    else:
-        m = gap.m
-    message = (
-        f"No clear gap in the local spectra parts a tangent from noise, so id_pca ({m}) is their "
-        "participation ratio: an effective number of directions."
-    )
-    return Tangents(m, sizes=gap and (gap.first.k, gap.last.k), notes=[Note("no_gap", message)])
+        message = (
+            f"No clear gap in the local spectra parts a tangent from noise, so id_pca ({m}) is "
+            "their participation ratio: an effective number of directions."
+        )
+        return Tangents(m, notes=[Note("no_gap", message)])
+    found = _search_quadrics(around, gap, spans(smooth, gap))
+    is_connected = any(rung.k >= n / 10 for rung in growing(rungs))
+    if (
+        found.span is None
+        and gap.fills_span
+        and is_connected
+        and _is_thick_sheet(around, gap.m - 1)
+    ):
+        message = (
+            f"The rows fill {gap.m} directions, but bend around a hollow. id_pca takes them for a "
+            f"sheet of {gap.m - 1} under thick noise."
+        )
+        return Tangents(gap.m - 1, sizes=(rungs[0].k, rungs[-1].k), notes=[Note("no_gap", message)])
+    return found
+
+
+def _is_thick_sheet(around: Anchors, m: int) -> bool:
+    """Whether the m leading directions bend, beyond doubt."""
+    order = around.order
+    k, terms = order.n_pool // _SHEET_SHARE, n_terms(m, is_whole=True)
+    if m < 2 or _MEMBERS_A_TERM * terms > min(k, 2 * _MEMBERS) or not around.is_hollow():
+        return False
+    squares = []
+    for first in range(0, _SHEET_ANCHORS, _ANCHORS):
+        some = Anchors(around.context, order, slice(first, first + _ANCHORS))
+        for _, _, near in some.neighborhoods(k, 2 * _MEMBERS, order.is_unit, terms):
+            bend = fit_graph(near, m, is_whole=True, sphere=0)
+            squares.append(bend.form_square * bend.radius**2)
+    bends = np.concatenate(squares)
+    return bool(np.median(bends) > max(3 * bends.std() / np.sqrt(len(bends)), _LEAST_BEND**2))
 
 
 def _sizes(n: int) -> list[int]:

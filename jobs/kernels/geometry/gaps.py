@@ -1,6 +1,7 @@
 """Where local spectra divide into tangent and noise, over a ladder of neighbourhood sizes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from embedgeom.jobs.kernels.types import Floats
 
 # Ratios of one variance to the next.
-_FAINT, _CLEAR, _DECISIVE = 1.5, 2.0, 10.0
-_FLOOR = 3
+_CLEAR, _STRONG, _DECISIVE = 2.0, 3.0, 10.0
+_FLOOR, _FEW = 3, 60
 
 
 class Rung(NamedTuple):
@@ -27,10 +28,13 @@ class Rung(NamedTuple):
             return 0.0
         return float(self.variances[m - 1] / self.variances[m]) if self.variances[m] else np.inf
 
-    def drops(self, least: float = _CLEAR) -> list[int]:
+    def drops(self) -> list[int]:
         """A drop at the end of a long decline marks the rows' rank, and not a tangent."""
         last = min(len(self.variances) - 1, int(1.4 * self.participation + 0.5))
-        return [m for m in range(1, last + 1) if self.drop(m) >= least]
+        found = [m for m in range(1, last + 1) if self.drop(m) >= _CLEAR]
+        strong = [m for m in found if _STRONG <= self.drop(m) < np.inf]
+        # Among a few neighbours, a slight drop before a strong one may be chance.
+        return found[found.index(strong[0]) :] if strong and self.k < _FEW else found
 
     @property
     def is_clumped(self) -> bool:
@@ -43,7 +47,10 @@ class Gap(NamedTuple):
     first: Rung
     last: Rung
     """The finest and the coarsest of the consecutive rungs that show it."""
-    is_clear: bool = True
+
+    @property
+    def fills_span(self) -> bool:
+        return self.first.drop(self.m) == np.inf
 
     @property
     def is_decisive(self) -> bool:
@@ -58,7 +65,7 @@ def find_gap(rungs: Sequence[Rung], whole: Rung, is_hollow: Callable[[], bool]) 
         bends = m < len(whole.variances) and whole.variances[m] > 2.5 * rung.variances[m]
         return bends or any(_DECISIVE <= each.drop(m) < np.inf for each in rungs)
 
-    found = list(_drops(rungs, _CLEAR))
+    found = list(_drops(rungs))
     if not found:
         return None
     # Too few directions beyond a drop cannot show the even floor that noise would leave.
@@ -68,32 +75,33 @@ def find_gap(rungs: Sequence[Rung], whole: Rung, is_hollow: Callable[[], bool]) 
     # Points that fill their span may still be a thick sheet, which a coarser size shows. The edge
     # of a solid looks the same, but a sheet that bends leaves a hollow.
     if rung.drop(m) == np.inf and is_hollow():
-        for coarser, fewer in _drops(rungs, _FAINT):
+        for coarser, fewer in _drops(growing(rungs)):
             spreads = coarser.variances[fewer - 1] > coarser.bandwidth / 2
             if fewer < m and spreads and is_tangent(coarser, fewer):
-                gap = _lasting(rungs, coarser, fewer, _FAINT)
-                if any(each.drop(fewer) >= _CLEAR for each in rungs if each.k <= gap.last.k):
-                    return gap
-                guess = min(max(fewer, round(coarser.participation)), m - 1)
-                return Gap(guess, rungs[0], rungs[-1], is_clear=False)
-    return _lasting(rungs, rung, m, _CLEAR)
+                return _lasting(rungs, coarser, fewer)
+    return _lasting(rungs, rung, m)
+
+
+def growing(rungs: Sequence[Rung]) -> list[Rung]:
+    """Those before the neighbourhoods run out of their own cluster, and widen less than asked."""
+    return list(takewhile(lambda rung: 1.5 * rung.variances[0] > rung.bandwidth, rungs))
 
 
 def spans(rungs: Sequence[Rung], gap: Gap) -> list[Gap]:
     """The drops that may hold the tangent and its normals, beyond this gap."""
-    wider = {m: rung for rung, m in reversed(list(_drops(rungs, _CLEAR))) if gap.m < m <= 2 * gap.m}
-    return [_lasting(rungs, wider[m], m, _CLEAR) for m in sorted(wider)]
+    wider = {m: rung for rung, m in reversed(list(_drops(rungs))) if gap.m < m <= 2 * gap.m}
+    return [_lasting(rungs, wider[m], m) for m in sorted(wider)]
 
 
-def _drops(rungs: Sequence[Rung], least: float) -> Iterator[tuple[Rung, int]]:
-    return ((rung, m) for rung in rungs for m in rung.drops(least))
+def _drops(rungs: Sequence[Rung]) -> Iterator[tuple[Rung, int]]:
+    return ((rung, m) for rung in rungs for m in rung.drops())
 
 
-def _lasting(rungs: Sequence[Rung], first: Rung, m: int, least: float) -> Gap:
+def _lasting(rungs: Sequence[Rung], first: Rung, m: int) -> Gap:
     last = first
     for rung in rungs:
         if rung.k > first.k:
-            if rung.drop(m) < least:
+            if rung.drop(m) < _CLEAR:
                 break
             last = rung
     return Gap(m, first, last)

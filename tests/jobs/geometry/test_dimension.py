@@ -117,3 +117,10 @@ def test_the_findings_say_why_the_estimates_disagree():
     noise, crowds = (line for line in findings(Data(results)) if "disagree" in line)
     assert re.search(r"for noisy .* id_pca 2\).* noise", noise)
     assert re.search(r"for crowded .* crowd by label", crowds)
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_the_line_between_two_clusters_is_not_a_tangent(seed):
+    centres = 3 * np.random.default_rng(seed + 9).normal(size=(4, 3))
+    rows = np.random.default_rng(seed).normal(size=(2000, 3)) + centres.repeat(500, axis=0)
+    assert embedgeom.dimension(rows, normalize="none").id_pca == 3
