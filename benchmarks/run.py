@@ -10,5 +10,6 @@ for script, *arguments in (
     ["ricci.py", "orcut", "grc", "expm"],
     ["growth.py"],
     ["nightly.py"],
+    ["similarity.py"],
 ):
     subprocess.run([sys.executable, Path(__file__).with_name(script), *arguments], check=True)

@@ -77,6 +77,7 @@ STUDIES_ONLY = {"uncertainty", "sketch"}
 
 # The job whose keywords, and those of all before it, a function takes besides its own.
 BUILDS_ON = {
+    "gw": "graph",
     "ricci": "graph",
     "flow": "ricci",
     "features": "flow",

@@ -73,10 +73,19 @@ class Moments(Record):
 @once_a_space
 def frame(space: Space) -> Step:
     """The step whose result is a `Frame` that is no wider than tall."""
+    return _no_wider_than_tall(space, _frame(space.rows))
+
+
+def frame_at_zero(space: Space) -> Step:
+    """The same, without centring."""
+    return _no_wider_than_tall(space, _frame_at_zero(space.rows))
+
+
+def _no_wider_than_tall(space: Space, whole: Step) -> Step:
     if (space.width or 0) <= space.n:
-        return _frame(space.rows)
+        return whole
     size = 24 * space.n * (space.width or 0)
-    return _narrow(_frame(space.rows)).costing(memory=size, flops=size * space.n)
+    return _narrow(whole).costing(memory=size, flops=size * space.n)
 
 
 def frame_in_own_columns(space: Space, *, centred: bool) -> Step:

@@ -22,6 +22,7 @@ _ORDER = (
     *("verification", "retrieval"),
     *("graph", "ricci", "flow", "features"),
     *("cka", "gw", "matching", "heat", "rsa", "agreement", "mutual_knn", "procrustes"),
+    "similarity",
     *("compatibility", "drift", "changes"),
     *("uncertainty", "correlate", "stability", "sketch"),
 )

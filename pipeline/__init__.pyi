@@ -21,6 +21,7 @@ from .api.measures import knn as knn
 from .api.measures import matching as matching
 from .api.measures import mutual_knn as mutual_knn
 from .api.measures import procrustes as procrustes
+from .api.measures import similarity as similarity
 from .api.measures import spectral as spectral
 from .api.measures import spectrum as spectrum
 from .api.one_call import Measurement as Measurement

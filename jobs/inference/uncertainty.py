@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from embedgeom.jobs import moments, registry
+from embedgeom.jobs import distances, registry
 from embedgeom.jobs.graphs import graph
 from embedgeom.jobs.job import Job, Outcome, Row, Settings
 from embedgeom.jobs.kernels.stats import resampling
 from embedgeom.jobs.kernels.types import Floats, Ints
-from embedgeom.jobs.pairs import heat, rsa
+from embedgeom.jobs.pairs import heat, rsa, similarity, similarity_chance
 from embedgeom.jobs.pairs.heat import HeatModes
 from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import Context, NotApplicable, Step, step
@@ -20,7 +20,16 @@ from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.records import Array, Record
 from embedgeom.schemas.tables import PAIR, VARIANT, Table, count, number, text
 
-Tested = Literal["cka", "cka_debiased", "rsa_direct", "rsa_geodesic", "rsa_curvature", "heat"]
+Tested = Literal[
+    "cka",
+    "cka_debiased",
+    "rsa_direct",
+    "rsa_geodesic",
+    "rsa_curvature",
+    "heat",
+    similarity.Name,
+    "imbalance_reverse",
+]
 
 # A half-sample's table is part of the whole one, so these need no job to run again.
 _FROM_TABLES = ("cka_debiased", "rsa_direct")
@@ -32,7 +41,7 @@ class UncertaintySettings(Settings):
     half_samples: int = Field(40, ge=5)
     """Random halves of the units, drawn without replacement."""
     baselines: tuple[Tested, ...] = ("cka", "cka_debiased", "rsa_direct")
-    """Measures to compare with chance. `rsa_geodesic`, `rsa_curvature` and `heat` may be added."""
+    """Measures to compare with chance."""
     permutations: int = Field(999, ge=19)
     """The fewest shuffles of the units."""
     max_units: int = Field(1500, ge=20)
@@ -76,6 +85,8 @@ def of(pair: Pair) -> Step:
         except NotApplicable:
             continue  # Its own job leaves the note.
         if name.startswith("rsa_") and name not in rsa.measures(pair):
+            continue
+        if name in similarity.COLUMNS and name not in similarity.measures(pair):
             continue
         has_interval, is_cheap = name in settings.intervals, name in _FROM_TABLES
         half_samples = settings.half_samples * (has_interval and is_cheap)
@@ -128,11 +139,15 @@ class Draws(Record):
 
 
 def _draw(sample: Pair, how: Resampling) -> Step:
+    if how.measure in similarity.COLUMNS:
+        found = similarity_chance.baseline(sample, how.measure, how.permutations, how.seed)
+        return _as_draws(found, how.n_units)
+
     def source(space: Space) -> Step:
         if how.measure == "heat":
             return heat.modes(space)
         if how.measure.startswith("cka"):
-            return moments.gram(space)
+            return distances.gram(space)
         scoring = rsa.Scoring(space.n, space.n, 0, space.config[rsa.RsaSettings].method)
         return rsa.tables(space, scoring)[how.measure]
 
@@ -141,6 +156,11 @@ def _draw(sample: Pair, how: Resampling) -> Step:
     return resample(source(sample.a), source(sample.b), how).costing(
         memory=64 * cells, flops=4000 * cells
     )
+
+
+@step("uncertainty", version=1)
+def _as_draws(context: Context, baseline: Row, n_units: int) -> Draws:
+    return Draws(n_units, np.empty(0), baseline)
 
 
 @step("uncertainty", version=1)

@@ -1,24 +1,49 @@
-"""Gromov-Wasserstein distance: how unlike two spaces' cosine distances are, however paired."""
+"""Gromov-Wasserstein distance: how unlike two spaces' distances are, however paired."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from embedgeom.jobs import units
+from embedgeom.jobs import distances, units
+from embedgeom.jobs.distances import Source
+from embedgeom.jobs.graphs import graph
+from embedgeom.jobs.graphs.graph import Edges
 from embedgeom.jobs.job import Job, Outcome, Settings
+from embedgeom.jobs.kernels.graphs.graph import adjacency
+from embedgeom.jobs.kernels.graphs.paths import path_lengths
 from embedgeom.jobs.kernels.linalg.moments import thin
 from embedgeom.jobs.kernels.rows import unit_rows
-from embedgeom.jobs.kernels.transport.gw import solve
-from embedgeom.jobs.spaces import Pair, Prepared
-from embedgeom.jobs.steps import Context, Note, Step, step
-from embedgeom.schemas.records import Array
+from embedgeom.jobs.kernels.simd.lanes import LANES
+from embedgeom.jobs.kernels.transport.gw import Solution, solve, solve_tables
+from embedgeom.jobs.kernels.types import Ints
+from embedgeom.jobs.spaces import Pair, Prepared, Space
+from embedgeom.jobs.steps import (
+    Context,
+    Layout,
+    NotApplicable,
+    Note,
+    Rounds,
+    Shard,
+    Step,
+    single_shard,
+    step,
+)
+from embedgeom.schemas.records import Array, Record
 from embedgeom.schemas.tables import flag, measure, number
+
+Solved = tuple[float, float, bool]
+"""A `Solution` without its coupling."""
+
+# Costs whose means differ by more than this are hardly in the same units.
+_LARGEST_RATIO = 5
 
 
 class GwSettings(Settings):
+    cost: Literal["cosine", "own", "geodesic"] = "cosine"
+    """The distances to compare. A matrix has no cosines, so `cosine` takes its own."""
     epsilon: Literal["auto"] | PositiveFloat = "auto"
     """The entropy's weight. `auto` is 0.1 x the product of the costs' standard deviations."""
     max_units: int = Field(2000, ge=3)
@@ -29,19 +54,129 @@ class GwSettings(Settings):
     paper: ClassVar[Mapping[str, Any]] = {"epsilon": 0.05}
 
 
+class Costs(Record):
+    """A table of costs. Cosine costs stand as the unit rows that make them."""
+
+    table: Array
+
+
+class Problem(NamedTuple):
+    """Two spaces, or samples of them, and the steps that give their costs."""
+
+    spaces: Sequence[Space]
+    costs: Sequence[Step]
+
+    def solved_by(self, solver: Any) -> Step:
+        a, b = self.spaces
+        epsilon = a.config[GwSettings].epsilon
+        solved: Step = solver(*self.costs, None if epsilon == "auto" else epsilon)
+        n = max(a.n, b.n)
+        if self.costs[0].kind is _directions:
+            width = min(n, max(a.width or 0, b.width or 0))
+            return solved.costing(memory=56 * n * n, flops=100 * a.n * b.n * (3 * width + 500))
+        return solved.costing(memory=240 * n * n, flops=100 * a.n * b.n * (2 * n + 500))
+
+
 def of(pair: Pair) -> Step:
-    settings = pair.config[GwSettings]
-    pair.require("vectors", units=3)
-    n = min(pair.n, settings.max_units)
-    rng = np.random.default_rng(pair.config.seed)
-    width = min(n, max(pair.a.width or 0, pair.b.width or 0))
-    solutions = []
-    for _ in range(settings.samples if n < pair.n else 1):
-        rows = np.sort(rng.choice(pair.n, n, replace=False)) if n < pair.n else np.arange(n)
-        a, b = (_directions(units.subset(space, rows).rows) for space in (pair.a, pair.b))
-        solved = _solve(a, b, None if settings.epsilon == "auto" else settings.epsilon)
-        solutions.append(solved.costing(memory=56 * n * n, flops=100 * n * n * (3 * width + 500)))
-    return _average(solutions)
+    every = problems(pair)
+    return _outcome(every, [problem.solved_by(_solve) for problem in every])
+
+
+def with_coupling(every: Sequence[Problem]) -> Step:
+    """The step whose result is the `Outcome`, and the first problem's coupling as an `Array`."""
+    coupled = every[0].solved_by(_couple)
+    solutions = [_without_coupling(coupled), *(each.solved_by(_solve) for each in every[1:])]
+    return _beside(_outcome(every, solutions), coupled)
+
+
+def problems(pair: Pair) -> list[Problem]:
+    """One for the pair's units or, if it has none, its whole spaces. Or one for each sample."""
+    settings, spaces = pair.config[GwSettings], (pair.whole_a, pair.whole_b)
+    for space in spaces:
+        if space.kind == "graph" and settings.cost != "geodesic":
+            message = f'{space.name!r} is a graph, which needs gw.cost = "geodesic".'
+            raise NotApplicable("wrong_kind", message)
+        space.require("vectors", "distance", "graph")
+    try:
+        pair.require("vectors", "distance", "graph", units=3)
+        spaces, has_units = (pair.a, pair.b), True
+    except NotApplicable as reason:
+        if reason.note.code != "no_units":
+            raise
+        has_units = False
+    for space in spaces:
+        space.require(space.kind, rows=3)
+    rng, most = np.random.default_rng(pair.config.seed), settings.max_units
+
+    def draw(n: int) -> Ints:
+        return np.sort(rng.choice(n, most, replace=False)) if n > most else np.arange(n)
+
+    found = []
+    for _ in range(settings.samples if max(space.n for space in spaces) > most else 1):
+        rows = [draw(pair.n)] * 2 if has_units else [draw(space.n) for space in spaces]
+        found.append(_problem(spaces, rows, settings.cost))
+    return found
+
+
+def _problem(spaces: Sequence[Space], rows: Sequence[Ints], cost: str) -> Problem:
+    samples = [units.subset(*each) for each in zip(spaces, rows, strict=True)]
+    if cost == "geodesic":
+        return Problem(samples, [_paths(*each) for each in zip(spaces, rows, strict=True)])
+    if cost == "cosine" and all(space.kind == "vectors" for space in spaces):
+        return Problem(samples, [_directions(sample.rows) for sample in samples])
+    return Problem(samples, [_table(sample, cost) for sample in samples])
+
+
+def _table(space: Space, cost: str) -> Step:
+    is_cosine = cost == "cosine" and space.kind == "vectors"
+    table = _cosines(space.rows) if is_cosine else _own(distances.source(space))
+    return table.costing(memory=24 * space.n**2, flops=distances.flops(space.n, space))
+
+
+def _paths(space: Space, rows: Ints) -> Step:
+    """Along the graph of the whole space, which a sample's own graph would only resemble."""
+    found = _geodesics(graph.edges(space), rows)
+    return found.costing(
+        memory=24 * len(rows) ** 2, flops=200 * len(rows) * graph.likely_edges(space)
+    )
+
+
+def _outcome(every: Sequence[Problem], solutions: list[Step]) -> Step:
+    average, costs = _average(solutions), every[0].costs
+    return average if costs[0].kind is _directions else _check_scales(average, *costs)
+
+
+@step("gw", version=1)
+def _cosines(context: Context, space: Prepared) -> Costs:
+    rows = unit_rows(context.read(space.values))
+    return Costs(context.write(1 - rows @ rows.T))
+
+
+@step("gw", version=1, dense=True)
+def _own(context: Context, source: Source) -> Costs:
+    return Costs(context.write(distances.table(context, source) / source.scale))
+
+
+@step("gw", version=1)
+def _geodesics(layout: Layout, edges: Edges, rows: Ints) -> Rounds[Costs]:
+    size = max(LANES, 2**24 // max(len(edges), edges.n_nodes))
+    blocks = layout.blocks(len(rows), size, 16 * edges.n_nodes)
+    found = yield [Shard(_path_rows, edges, rows[block], rows) for block in blocks]
+    return (yield from single_shard(_scale_paths, edges, Array.concatenate(found)))
+
+
+def _path_rows(context: Context, edges: Edges, sources: Ints, targets: Ints) -> Array:
+    return context.write(path_lengths(adjacency(edges.read(context)), sources)[:, targets])
+
+
+def _scale_paths(context: Context, edges: Edges, paths: Array) -> Costs:
+    """The longest is 1. Where no path leads, the cost is the longest path plus a mean edge."""
+    table, lengths = context.read(paths), context.read(edges.length)
+    is_joined = np.isfinite(table)
+    table = np.where(
+        is_joined, table, table[is_joined].max() + (lengths.mean() if len(lengths) else 1)
+    )
+    return Costs(context.write(table / table.max()))
 
 
 @step("gw", version=1, dense=True)
@@ -50,18 +185,56 @@ def _directions(context: Context, space: Prepared) -> Array:
     return context.write(thin(context.xp.asarray(rows)) if rows.shape[1] > len(rows) else rows)
 
 
-@step("gw", version=1, dense=True)
-def _solve(
-    context: Context, a: Array, b: Array, epsilon: float | None
-) -> tuple[float, float, bool]:
+def _solution(context: Context, a: Any, b: Any, epsilon: float | None) -> Solution:
     context.use_idle_cores()
-    return solve(context.to_device(a), context.to_device(b), epsilon)[:3]
+    if isinstance(a, Costs):
+        return solve_tables(context.to_device(a.table), context.to_device(b.table), epsilon)
+    return solve(context.to_device(a), context.to_device(b), epsilon)
+
+
+@step("gw", version=1, dense=True)
+def _solve(context: Context, a: Array | Costs, b: Array | Costs, epsilon: float | None) -> Solved:
+    return _solution(context, a, b, epsilon)[:3]
+
+
+@step("gw", version=1, dense=True)
+def _couple(
+    context: Context, a: Array | Costs, b: Array | Costs, epsilon: float | None
+) -> tuple[Solved, Array]:
+    found = _solution(context, a, b, epsilon)
+    return found[:3], context.write(found.coupling)
 
 
 @step("gw", version=1)
-def _average(context: Context, solutions: list[tuple[float, float, bool]]) -> Outcome:
-    distances, starts, flags = zip(*solutions, strict=True)
-    distance, independent = float(np.mean(distances)), float(np.mean(starts))
+def _without_coupling(context: Context, coupled: tuple[Solved, Array]) -> Solved:
+    return coupled[0]
+
+
+@step("gw", version=1)
+def _beside(
+    context: Context, outcome: Outcome, coupled: tuple[Solved, Array]
+) -> tuple[Outcome, Array]:
+    return outcome, coupled[1]
+
+
+@step("gw", version=1)
+def _check_scales(context: Context, outcome: Outcome, a: Costs, b: Costs) -> Outcome:
+    low, high = sorted(float(context.read(costs.table).mean()) for costs in (a, b))
+    if high <= _LARGEST_RATIO * low:
+        return outcome
+    message = (
+        f"The spaces' mean costs are {low:.3g} and {high:.3g}, so gw mostly measures their units. "
+        'Rescale one, or set gw.cost = "geodesic".'
+    )
+    # The two values are then close whether or not the coupling moved.
+    kept = [note for note in outcome.notes if note.code != "near_independent"]
+    return Outcome(outcome.values, notes=[*kept, Note("unequal_scales", message)])
+
+
+@step("gw", version=1)
+def _average(context: Context, solutions: list[Solved]) -> Outcome:
+    values, starts, flags = zip(*solutions, strict=True)
+    distance, independent = float(np.mean(values)), float(np.mean(starts))
     notes = []
     if not all(flags):
         state = "lost its marginals" if math.isnan(distance) else "was still moving"
@@ -72,7 +245,7 @@ def _average(context: Context, solutions: list[tuple[float, float, bool]]) -> Ou
     return Outcome(
         {
             "gw": distance,
-            "gw_sd": float(np.std(distances, ddof=1)) if len(distances) > 1 else None,
+            "gw_sd": float(np.std(values, ddof=1)) if len(values) > 1 else None,
             "gw_independent": independent,
             "gw_converged": all(flags),
         },

@@ -20,6 +20,7 @@ from embedgeom.execution.cluster import Hardware
 from embedgeom.execution.gpus import NoCard
 from embedgeom.execution.worker import Resources, ShardContext
 from embedgeom.jobs import registry
+from embedgeom.jobs.pairs import similarity
 from embedgeom.jobs.steps import Device
 from embedgeom.storage.store import MemoryStore
 from embedgeom.tables import partitions
@@ -97,6 +98,8 @@ CHECKS: dict[str, Callable[..., Values]] = {
     "cka": Check("cka", ("cka", "cka_debiased"), 2, {}),
     "procrustes": Check("procrustes", ("procrustes",), 2, {}),
     "gw": Check("gw", ("gw",), 2, {"max_units": 150, "samples": 1, "epsilon": 0.1}),
+    "gw, tables": Check("gw", ("gw",), 2, {"max_units": 100, "samples": 1, "cost": "own"}),
+    "similarity": Check("similarity", tuple(similarity.COLUMNS), 2, {"max_units": 200}),
     "matching": Check("matching", ("eer", "auc"), 2, {"repeats": 2}),
     "heat": Check("heat", ("heat",), 2, {}),
     "heat, probed": Check("heat", ("heat",), 2, {"exact_units": 0, "probes": 4}),

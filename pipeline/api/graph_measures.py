@@ -57,7 +57,7 @@ def ollivier_ricci(
     1       0       2   0.75
     2       1       2   0.75
     """
-    routed = _by_job("ricci", {**_AS_GRAPH, "alpha": alpha, **options}, length)
+    routed = by_job("ricci", {**_AS_GRAPH, "alpha": alpha, **options}, length)
     return _with_own_nodes(measure("ricci", {"graph": graph}, routed), graph).tables["edges"]
 
 
@@ -77,7 +77,7 @@ def ricci_flow(
     >>> [flowed.nodes[node]["community"] for node in range(8)], flowed.graph["n_communities"]
     ([0, 0, 0, 0, 1, 1, 1, 1], 2)
     """
-    found = measure("flow", {"x": x}, _by_job("flow", options, length))
+    found = measure("flow", {"x": x}, by_job("flow", options, length))
     return _as_networkx(_with_own_nodes(found, x))
 
 
@@ -100,7 +100,7 @@ def features(
     0     age      True
     1    seat     False
     """
-    return measure("features", {"x": x}, _by_job("features", options, length)).tables["features"]
+    return measure("features", {"x": x}, by_job("features", options, length)).tables["features"]
 
 
 @spelled_out()
@@ -116,7 +116,7 @@ def heat(
     >>> heat(ring, path).heat < heat(ring, star).heat
     True
     """
-    return measure("heat", {"x": x, "y": y}, _by_job("heat", options, length))
+    return measure("heat", {"x": x, "y": y}, by_job("heat", options, length))
 
 
 @spelled_out()
@@ -131,7 +131,7 @@ def rsa(
     >>> round(rsa(x, -x, method="spearman").rsa_direct, 6)
     1.0
     """
-    return measure("rsa", {"x": x, "y": y}, _by_job("rsa", options, length))
+    return measure("rsa", {"x": x, "y": y}, by_job("rsa", options, length))
 
 
 @spelled_out()
@@ -146,10 +146,10 @@ def agreement(
     >>> agreement(nx.barbell_graph(4, 0), nx.ring_of_cliques(2, 4)).community_ari
     1.0
     """
-    return measure("agreement", {"x": x, "y": y}, _by_job("agreement", options, length))
+    return measure("agreement", {"x": x, "y": y}, by_job("agreement", options, length))
 
 
-def _by_job(job: str, options: Mapping[str, Any], length: str | None) -> dict[str, Any]:
+def by_job(job: str, options: Mapping[str, Any], length: str | None) -> dict[str, Any]:
     """The options, with the settings of earlier jobs moved into those jobs' tables."""
     routed: dict[str, Any] = {"key": length, "unnamed_values": "length", **options}
     for other in {"graph", "ricci", "flow", "features"} - {job}:

@@ -4,18 +4,22 @@ A source is an array or a file. As in a study, rows are scaled to unit length un
 says otherwise. Two sources are matched row by row unless they have ids. Notes arrive as warnings.
 """
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from embedgeom.api import options as typed
+from embedgeom.api.graph_measures import by_job
 from embedgeom.api.keywords import spelled_out
-from embedgeom.api.one_call import Measurement, measure, session
+from embedgeom.api.one_call import Measurement, measure, measurement, session
 from embedgeom.jobs import search
 from embedgeom.jobs.geometry.neighbors import NeighborsSettings
 from embedgeom.jobs.job import check_k
+from embedgeom.jobs.pairs.gw import Problem, problems, with_coupling
 from embedgeom.jobs.search.queries import nearest_to
+from embedgeom.jobs.steps import Step
 from embedgeom.schemas.errors import InputError
 
 _AS_GIVEN = {"normalize": "none", "kind": "vectors"}
@@ -138,7 +142,7 @@ def id_mismatch(x: Any, y: Any, **options: Unpack[typed.DimensionOptions]) -> fl
 
 @spelled_out()
 def cka(x: Any, y: Any, *, debiased: bool = False, **options: Unpack[typed.CkaOptions]) -> float:
-    """Linear centred kernel alignment.
+    """Linear centred kernel alignment, of vectors or of distance matrices.
 
     Kornblith and others (2019), Similarity of Neural Network Representations Revisited.
 
@@ -153,6 +157,10 @@ def cka(x: Any, y: Any, *, debiased: bool = False, **options: Unpack[typed.CkaOp
 def gw(x: Any, y: Any, **options: Unpack[typed.GwOptions]) -> Measurement:
     """Entropic Gromov-Wasserstein distance: `gw`, `gw_independent` and `gw_converged`.
 
+    `coupling[i, j]` is the mass that goes from the unit `units_x[i]` to `units_y[j]`. Units are
+    ids, labels or row numbers, in their source's order. Above `max_units`, they are the first
+    sample's. With `match="none"` the spaces need no rows in common, and may differ in size.
+
     Mémoli (2011), Gromov-Wasserstein Distances and the Metric Approach to Object Matching.
     Peyré and Cuturi (2019), Computational Optimal Transport.
 
@@ -160,8 +168,24 @@ def gw(x: Any, y: Any, **options: Unpack[typed.GwOptions]) -> Measurement:
     >>> found = gw(x, x[::-1])
     >>> found.gw < found.gw_independent
     True
+    >>> gw(x, x[:30], match="none").coupling.shape
+    (40, 30)
     """
-    return measure("gw", {"x": x, "y": y}, options)
+    with session("gw", {"x": x, "y": y}, by_job("gw", options, None)) as active:
+        every: list[Problem] = []
+
+        def plan() -> Step:
+            every.extend(problems(active.pair))
+            return with_coupling(every)
+
+        outcome, stored = active.compute(plan)
+        coupling = active.read(stored)
+    spaces = every[0].spaces
+    orders = [np.argsort(space.numbers) for space in spaces]
+    arrays = {"coupling": coupling[np.ix_(*orders)]}
+    for name, space, order in zip(("units_x", "units_y"), spaces, orders, strict=True):
+        arrays[name] = (space.numbers if space.ids is None else np.asarray(space.ids))[order]
+    return replace(measurement(outcome, stacklevel=3), arrays=arrays)
 
 
 @spelled_out()
@@ -201,3 +225,22 @@ def procrustes(x: Any, y: Any, **options: Unpack[typed.ProcrustesOptions]) -> fl
     0.3333
     """
     return float(measure("procrustes", {"x": x, "y": y}, options).procrustes)
+
+
+@spelled_out()
+def similarity(x: Any, y: Any, **options: Unpack[typed.SimilarityOptions]) -> Measurement:
+    """`distance_correlation`, `second_order_cosine`, `aligned_cosine`, `svcca` and `imbalance`.
+
+    `imbalance` is from x to y, and `imbalance_reverse` from y to x. What is sampled has an `_se`.
+
+    Székely and others (2007), Measuring and Testing Dependence by Correlation of Distances.
+    Hamilton and others (2016), Cultural Shift or Linguistic Drift?
+    Raghu and others (2017), SVCCA.
+    Glielmo and others (2022), Ranking the Information Content of Distance Measures.
+
+    >>> x = np.random.default_rng(0).normal(size=(100, 3))
+    >>> found = similarity(x, x[:, :1], normalize="none")
+    >>> round(found.svcca, 6), found.imbalance < found.imbalance_reverse
+    (1.0, True)
+    """
+    return measure("similarity", {"x": x, "y": y}, options)

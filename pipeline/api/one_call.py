@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -48,10 +48,12 @@ class Measurement:
     values: Mapping[str, Any]
     tables: Mapping[str, "pd.DataFrame"]
     """Its rows of other tables, such as `points`. They read as attributes too."""
+    arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """What has no place in a table, such as `coupling`. So do these."""
 
     def __getattr__(self, name: str) -> Any:
         # Through __dict__, which is still empty while unpickling.
-        found = {**self.__dict__.get("values", {}), **self.__dict__.get("tables", {})}
+        found = {key: value for part in self.__dict__.values() for key, value in part.items()}
         if name not in found:
             raise AttributeError(f"{name!r} is not among {list(found)}")
         return found[name]
@@ -62,7 +64,8 @@ class Measurement:
             for name, value in self.values.items()
         ]
         tables = [f"{name}=<{len(table)} rows>" for name, table in self.tables.items()]
-        return f"Measurement({', '.join(cells + tables)})"
+        arrays = [f"{name}=<{' x '.join(map(str, a.shape))}>" for name, a in self.arrays.items()]
+        return f"Measurement({', '.join(cells + tables + arrays)})"
 
 
 @dataclass(frozen=True)

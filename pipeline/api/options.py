@@ -24,6 +24,7 @@ from embedgeom.jobs.pairs.heat import HeatSettings
 from embedgeom.jobs.pairs.matching import MatchingSettings
 from embedgeom.jobs.pairs.mutual_knn import MutualKnnSettings
 from embedgeom.jobs.pairs.rsa import RsaSettings
+from embedgeom.jobs.pairs.similarity import SimilaritySettings
 from embedgeom.jobs.search import NeighborsSettings
 from embedgeom.schemas.encoding import Encoding, Preprocess
 from embedgeom.schemas.space import SpaceSpec
@@ -236,7 +237,9 @@ class CkaOptions(Options, total=False):
     pass
 
 
-class GwOptions(Options, total=False):
+class GwOptions(GraphOptions, total=False):
+    cost: Annotated[Literal["cosine", "own", "geodesic"], GwSettings]
+    """The distances to compare. A matrix has no cosines, so `cosine` takes its own."""
     epsilon: Annotated[Literal["auto"] | float, GwSettings]
     """The entropy's weight. `auto` is 0.1 x the product of the costs' standard deviations."""
     max_units: Annotated[int, GwSettings]
@@ -287,6 +290,29 @@ class MutualKnnOptions(Options, total=False):
 
 class ProcrustesOptions(Options, total=False):
     pass
+
+
+class SimilarityOptions(Options, total=False):
+    measures: Annotated[
+        tuple[
+            Literal[
+                "distance_correlation",
+                "second_order_cosine",
+                "aligned_cosine",
+                "svcca",
+                "imbalance",
+            ],
+            ...,
+        ],
+        SimilaritySettings,
+    ]
+    """Which to compute. `imbalance` gives both directions."""
+    k: Annotated[int, SimilaritySettings]
+    """For `second_order_cosine`: a unit's neighbours in each space."""
+    variance: Annotated[float, SimilaritySettings]
+    """For `svcca`: the share of each space's variance to keep."""
+    max_units: Annotated[int, SimilaritySettings]
+    """Above this, a sample of about this many units is measured, each against all the units."""
 
 
 class CompatibilityOptions(Options, total=False):

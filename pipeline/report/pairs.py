@@ -11,6 +11,10 @@ _DIVERGENCES = (
     *("gw", "spectral", "cka", "cka_debiased", "id_mismatch", "mutual_knn", "procrustes"),
     *("eer", "eer_sd", "auc"),
 )
+_SIMILARITIES = (
+    *("distance_correlation", "second_order_cosine", "aligned_cosine", "svcca"),
+    *("imbalance", "imbalance_reverse"),
+)
 _HEATMAPS = ("cka_debiased", "gw", "eer", "rsa_direct", "heat", "spectral", "id_mismatch", "cka")
 _DIGITS = ((1, ".3f"), (10, ".2f"), (1000, ".1f"))
 _MOST_PAIRS = 40
@@ -24,6 +28,12 @@ def blocks(data: Data) -> Iterator[Block]:
         caption = "eer is the equal error rate of matching held-out units. Chance is 0.5."
         columns = ["matched_on", "n_units", *_DIVERGENCES]
         yield from grid("Divergences and matching", caption, data.pairs, columns, data.name)
+    if filled(data.pairs, _SIMILARITIES):
+        caption = "imbalance is near 0 if the first space predicts the second, and 1 by chance."
+        caption += " Alike spaces have high values of the rest."
+        errors = [f"{name}_se" for name in _SIMILARITIES]
+        columns = [*_SIMILARITIES, *(e for e in errors if any(row.get(e) for row in data.pairs))]
+        yield from grid("Further similarities", caption, data.pairs, columns, data.name)
 
 
 def _heatmaps(data: Data, pairs: list[Row], number: int) -> Iterator[Figure]:

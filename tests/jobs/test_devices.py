@@ -164,7 +164,7 @@ def test_every_table_of_a_study_equals_the_cpu_s(gpu, monkeypatch, n, width, set
     on_gpu = embedgeom.run(spaces, items=items, settings=settings, device="gpu")
     assert_same_tables(on_gpu, on_cpu, 1e-4)
     on_card = {step["job"] for step in on_gpu.manifest["steps"] if step["device"] == "gpu"}
-    assert on_card >= {"neighbors", "curvature", "spectrum", "gw", "matching", "heat"}
+    assert on_card >= {"neighbors", "curvature", "spectrum", "gw", "matching", "heat", "similarity"}
     assert not on_card & {"ricci", "flow"}
 
 

@@ -13,7 +13,8 @@ PROMISED = {
     "pairs": "dataset space_a space_b variant matched_on n_units gw gw_independent gw_converged "
     "spectral cka cka_debiased id_mismatch eer eer_sd auc components_used heat heat_time heat_se "
     "rsa_direct rsa_geodesic rsa_curvature curvature_kl curvature_kl_reverse node_curvature_r "
-    "community_ari shared_features mutual_knn procrustes",
+    "community_ari shared_features mutual_knn procrustes distance_correlation "
+    "second_order_cosine aligned_cosine svcca imbalance imbalance_reverse",
     "points": "dataset space item label id_mle mean_curvature log10_gauss_curvature ricci "
     "community",
     "edges": "dataset space source target length ricci flow_length",

@@ -103,7 +103,7 @@ def alignment_baseline(a: Floats, b: Floats, count: int, seed: int) -> Baseline 
     """For the cosine of two centred tables, as CKA and RSA are. None if one is all zeros."""
     if not (size := float(np.linalg.norm(a) * np.linalg.norm(b))):
         return None
-    return _baseline(np.vdot(a, b) / size, shuffled_products(a, b, count, seed) / size, sign=1)
+    return baseline_of(np.vdot(a, b) / size, shuffled_products(a, b, count, seed) / size, sign=1)
 
 
 def heat_baseline(
@@ -119,10 +119,10 @@ def heat_baseline(
     at = int((own - 2 * shared).argmax())
     heat_a, heat_b = (a[1] * decay_a[at]) @ a[1].T, (b[1] * decay_b[at]) @ b[1].T
     shuffled = own[at] - 2 * shuffled_products(heat_a, heat_b, count, seed)
-    return _baseline(max(own[at] - 2 * np.vdot(heat_a, heat_b), 0.0), shuffled, sign=-1)
+    return baseline_of(max(own[at] - 2 * np.vdot(heat_a, heat_b), 0.0), shuffled, sign=-1)
 
 
-def _baseline(tested: float, shuffled: Floats, sign: int) -> Baseline:
+def baseline_of(tested: float, shuffled: Floats, sign: int) -> Baseline:
     """`sign` is 1 if alike spaces score high, and -1 if they score low."""
     rounding = 1e-10 * np.abs(shuffled).max()
     as_alike = int(np.count_nonzero(sign * shuffled >= sign * tested - rounding))

@@ -118,7 +118,7 @@ def _shift_in_one_pass(logits: Floats, potential: Floats, out: Floats) -> None:
 
 @vector_kernel
 def _scale_rows_in_one_pass(kernel: Floats, columns: Floats) -> tuple[Floats, Floats]:
-    rows, sums = np.empty_like(columns), np.zeros_like(columns)
+    rows, sums = np.empty(len(kernel), columns.dtype), np.zeros_like(columns)
     for i in range(len(kernel)):
         total = kernel.dtype.type(0)
         for j in range(len(columns)):

@@ -1,8 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.spatial.distance import cdist
 
 import embedgeom
 from support.vectors import cells, rotated, unit, views
+
+pytest_plugins = ["support.devices"]
 
 
 def plain_hsic(first, second):
@@ -55,3 +59,29 @@ def test_a_constant_space_has_no_value_and_says_why():
     results = embedgeom.run({"a": np.ones((30, 3)), "b": views(30, [3])[0]}, jobs=["cka"])
     assert results.arrow("pairs")["cka"].to_pylist() == [None]
     assert results.table("notes").code.tolist() == ["no_spread"]
+
+
+@pytest.mark.parametrize("scale", [1, 1e100])
+@pytest.mark.parametrize("kinds", [("distance", "distance"), ("vectors", "distance")])
+def test_a_matrix_gives_what_its_vectors_do(device, kinds, scale):
+    x, y = map(unit, views(40, [5, 9]))
+    a, b = x if kinds[0] == "vectors" else cdist(x, x), scale * cdist(y, y)
+    for debiased in (False, True):
+        found = embedgeom.cka(a, b, kind=kinds, debiased=debiased, chunk_rows=17, device=device)
+        assert found == pytest.approx(embedgeom.cka(x, y, debiased=debiased))
+
+
+def test_matrices_have_the_intervals_and_baselines_of_their_vectors():
+    x, y = map(unit, views(40, [5, 9]))
+    settings = {"uncertainty": {"intervals": ["cka_debiased"], "baselines": ["cka"]}}
+    found, expected = (
+        embedgeom.run(spaces, kind=kind, jobs=["uncertainty"], settings=settings).table(
+            "uncertainty"
+        )
+        for kind, spaces in {
+            "distance": {"x": cdist(x, x), "y": cdist(y, y)},
+            "vectors": {"x": x, "y": y},
+        }.items()
+    )
+    assert len(found) == 2
+    pd.testing.assert_frame_equal(found, expected)
