@@ -73,6 +73,7 @@ from embedgeom.api.keywords import PerSource'''
 
 # These are accepted, but mean something only in a study.
 UNLISTED = {"name", "source", "tags", "modality", "dataset"}
+ARGUMENTS = {("neighbors", "k"), ("contrasts", "reference")}
 STUDIES_ONLY = {"uncertainty", "sketch"}
 
 # The job whose keywords, and those of all before it, a function takes besides its own.
@@ -84,6 +85,8 @@ BUILDS_ON = {
     "heat": "flow",
     "rsa": "flow",
     "agreement": "features",
+    "subjects": "ricci",
+    "contrasts": "subjects",
 }
 
 TYPES = {"string": "text", "integer": "integer", "number": "number", "boolean": "true or false"}
@@ -136,7 +139,12 @@ def study_file() -> Iterator[str]:
     yield from ("[Encoders](encoders.md) says which encoder takes which.", keys_of(Encoding))
     yield from ("### `preprocess`", keys_of(Preprocess), "## Jobs")
     for job in registry.jobs().values():
-        subjects = {"each space": job.space, "each pair": job.pair, "the whole study": job.study}
+        subjects = {
+            "each space": job.space,
+            "each pair": job.pair,
+            "each dataset": job.dataset,
+            "the whole study": job.study,
+        }
         runs_on = " and ".join(name for name, plan in subjects.items() if plan)
         needs = f", with {', '.join(f'`{name}`' for name in job.needs)}" if job.needs else ""
         yield from (f"### {job.name}", f"{job.summary} It runs on {runs_on}{needs}.")
@@ -194,7 +202,7 @@ def keywords(model: type[BaseModel], names: Iterable[str]) -> Iterator[str]:
 def options() -> Iterator[str]:
     """A class for each job. The functions on labels take them as an argument, and `knn` its k."""
     every = registry.jobs().values()
-    jobs = [job for job in every if (job.space or job.pair) and job.name not in STUDIES_ONLY]
+    jobs = [job for job in every if not job.study and job.name not in STUDIES_ONLY]
     yield OPTIONS
     for model in (Call, Encoding, Preprocess, SpaceSpec, Study, *(job.settings for job in jobs)):
         yield f"from {model.__module__} import {model.__name__}"
@@ -210,9 +218,9 @@ def options() -> Iterator[str]:
     yield "class Options(SourceOptions, total=False):"
     yield from keywords(Call, ["labels"])
     for job in jobs:
-        base = "Source" if ".labels." in (job.space or job.pair).__module__ else ""
+        base = "Source" if ".labels." in (job.space or job.pair or job.dataset).__module__ else ""
         base = BUILDS_ON.get(job.name, base).title()
-        names = [key for key in job.settings.model_fields if (job.name, key) != ("neighbors", "k")]
+        names = [key for key in job.settings.model_fields if (job.name, key) not in ARGUMENTS]
         yield f"class {job.name.title().replace('_', '')}Options({base}Options, total=False):"
         yield from list(keywords(job.settings, names)) or ["    pass"]
 

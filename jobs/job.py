@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any, ClassVar
 
 from embedgeom.jobs.config import Config
-from embedgeom.jobs.spaces import Pair, Space
+from embedgeom.jobs.spaces import Dataset, Pair, Space
 from embedgeom.jobs.steps import Note, Step
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Array, Record
@@ -61,9 +61,9 @@ class Findings:
 class Job:
     """A module in `jobs/`, or a plug-in, defines one of these as `JOB`.
 
-    `space`, `pair` and `study` each return the step whose result is an `Outcome`. They compute
-    nothing, and raise `NotApplicable` for inputs that the job cannot measure. `study` returns
-    None when there is nothing to do or say.
+    `space`, `pair`, `dataset` and `study` each return the step whose result is an `Outcome`. They
+    compute nothing, and raise `NotApplicable` for inputs that the job cannot measure. The last two
+    return None when there is nothing to do or say.
     """
 
     name: str
@@ -75,6 +75,7 @@ class Job:
     """Tables of its own."""
     space: Callable[[Space], Step] | None = None
     pair: Callable[[Pair], Step] | None = None
+    dataset: Callable[[Dataset], Step | None] | None = None
     study: Callable[[Findings], Step | None] | None = None
     needs: Sequence[str] = ()
     """Jobs whose results it computes anyway, so that their columns are filled too."""

@@ -1,6 +1,6 @@
 """Spaces and pairs, as a job sees them while planning."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from typing import Any, Literal, NamedTuple
@@ -108,6 +108,8 @@ class Space:
     """Its columns of text, in the source's order: `numbers` picks the rows'."""
     is_cut: bool = False
     """Whether it was cut to a pair's units."""
+    is_by_label: bool = False
+    """Whether its rows are the means of labels."""
     stack: Stack | None = None
 
     @cached_property
@@ -194,3 +196,19 @@ class Pair:
             raise NotApplicable(
                 "too_few_units", f"Needs at least {units} units, and the pair has {self.n}."
             )
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """One dataset's spaces and pairs, for a job that needs more than two spaces at once."""
+
+    spaces: Sequence[Space]
+    pairs: Sequence[Pair]
+    every_name: Sequence[str]
+    """Of the spaces of the whole study."""
+    is_named: bool = True
+    """Whether the job was asked for, rather than run by default."""
+
+    @property
+    def config(self) -> Config:
+        return self.spaces[0].config

@@ -78,6 +78,7 @@ def centroids(space: Space) -> Space:
         labels=None,
         features={name: _label_means(v, codes, len(names)) for name, v in space.features.items()},
         is_cut=True,
+        is_by_label=True,
     )
 
 

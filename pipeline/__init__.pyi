@@ -38,5 +38,7 @@ from .api.results import open_results as open_results
 from .api.runner import run as run
 from .api.scores import error_rates as error_rates
 from .api.study import Study as Study
+from .api.subject_measures import contrasts as contrasts
+from .api.subject_measures import subjects as subjects
 from .schemas.errors import InputError as InputError
 from .schemas.versions import __version__ as __version__

@@ -9,7 +9,7 @@ from pydantic import Field
 from embedgeom.jobs import distances, registry
 from embedgeom.jobs.graphs import graph
 from embedgeom.jobs.job import Job, Outcome, Row, Settings
-from embedgeom.jobs.kernels.stats import resampling
+from embedgeom.jobs.kernels.stats import influence, resampling
 from embedgeom.jobs.kernels.types import Floats, Ints
 from embedgeom.jobs.pairs import heat, rsa, similarity, similarity_chance
 from embedgeom.jobs.pairs.heat import HeatModes
@@ -33,6 +33,9 @@ Tested = Literal[
 
 # A half-sample's table is part of the whole one, so these need no job to run again.
 _FROM_TABLES = ("cka_debiased", "rsa_direct")
+
+# Tau-a must be counted anew for each shuffle.
+_MOST_FOR_TAU = 150
 
 
 class UncertaintySettings(Settings):
@@ -79,7 +82,7 @@ def of(pair: Pair) -> Step:
     draws: list[Step | None] = []
     reruns: list[Step | None] = []
     for name in names:
-        measure = _job_of(name)
+        measure = job_of(name)
         try:
             whole = measure(pair)
         except NotApplicable:
@@ -95,14 +98,14 @@ def of(pair: Pair) -> Step:
         if half_samples or permutations:
             drawn = _draw(sample, Resampling(name, sample.n, half_samples, permutations, seed))
         if has_interval and not is_cheap:
-            halves = _on_halves(pair, name, whole, settings.half_samples)
+            halves = on_halves(pair, name, whole, settings.half_samples, "uncertainty.intervals")
         wholes[name] = whole
         draws.append(drawn)
         reruns.append(halves)
     return _summarise(pair.n, [*wholes], [*wholes.values()], draws, reruns)
 
 
-def _job_of(name: str) -> Callable[[Pair], Step]:
+def job_of(name: str) -> Callable[[Pair], Step]:
     measure = registry.jobs()[registry.measures("pairs")[name]].pair
     assert measure is not None
     return measure
@@ -112,15 +115,16 @@ def _cut(pair: Pair, rows: Ints) -> Pair:
     return Pair(pair.whole_a, pair.whole_b, lambda: (subset(pair.a, rows), subset(pair.b, rows)))
 
 
-def _on_halves(pair: Pair, name: str, whole: Step, count: int) -> Step | None:
+def on_halves(pair: Pair, name: str, whole: Step, count: int, setting: str) -> Step | None:
+    """The step whose result is the measure on each half-sample."""
     rows = (resampling.half_sample(pair.n, pair.config.seed, number) for number in range(count))
     try:
-        halves = [_job_of(name)(_cut(pair, each)) for each in rows]
+        halves = [job_of(name)(_cut(pair, each)) for each in rows]
     except NotApplicable:
         return None
     if halves[0].key == whole.key:
         raise InputError(
-            f"uncertainty.intervals: {name} compares the whole spaces, not their units. Remove it."
+            f"{setting}: {name} compares the whole spaces, not their units. Remove it."
         )
     return _gather(halves, name)
 
@@ -152,6 +156,8 @@ def _draw(sample: Pair, how: Resampling) -> Step:
         return rsa.tables(space, scoring)[how.measure]
 
     resample = _resample_heat if how.measure == "heat" else _resample_tables
+    if how.measure.startswith("rsa_") and sample.config[rsa.RsaSettings].method == "tau_a":
+        resample = _resample_ranks
     cells = sample.n**2
     return resample(source(sample.a), source(sample.b), how).costing(
         memory=64 * cells, flops=4000 * cells
@@ -177,6 +183,25 @@ def _resample_tables(context: Context, a: Array, b: Array, how: Resampling) -> D
     if how.permutations:
         baseline = resampling.alignment_baseline(*tables, how.permutations, how.seed)
     return Draws(how.n_units, estimates, baseline._asdict() if baseline else {})
+
+
+@step("uncertainty", version=1)
+def _resample_ranks(context: Context, a: Array, b: Array, how: Resampling) -> Draws:
+    def among(rows: Ints) -> list[Floats]:
+        return [table[np.ix_(rows, rows)] for table in tables]
+
+    def tau(number: int) -> float:
+        halves = among(resampling.half_sample(how.n_units, how.seed, number))
+        x, y = (influence.scores(influence.condensed(each), "tau_a") for each in halves)
+        return influence.correlation(x, y, "tau_a")
+
+    tables, baseline = (context.read(a), context.read(b)), {}
+    x, y = among(np.random.default_rng(how.seed).permutation(how.n_units)[:_MOST_FOR_TAU])
+    if how.permutations and (
+        found := resampling.concordance_baseline(x, y, how.permutations, how.seed)
+    ):
+        baseline = {"n_tested": len(x), **found._asdict()}
+    return Draws(how.n_units, np.array(context.map(tau, range(how.half_samples))), baseline)
 
 
 @step("uncertainty", version=1)

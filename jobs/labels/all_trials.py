@@ -1,7 +1,5 @@
 """Verification with every pair of labelled items as a trial, or a sample of the pairs."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from embedgeom.jobs.kernels.labels import rates
@@ -41,7 +39,7 @@ def _sample(layout: Layout, gauge: Gauge, size: int, seed: int) -> Rounds[Counte
     return Counted((yield from blocks.count(layout, gauge, size, seed)))
 
 
-@step("verification", version=1, dense=True)
+@step("verification", version=2, dense=True)
 def _trace(layout: Layout, gauge: Gauge, counted: Counted, seed: int) -> Rounds[Scored]:
     found, limit = yield from single_shard(_curve, gauge, counted.trials)
     if limit is None:
@@ -62,4 +60,4 @@ def _curve(context: Context, gauge: Gauge, trials: Array) -> tuple[Scored, float
 
 def _add_error(context: Context, gauge: Gauge, found: Scored, parts: list[Array]) -> Scored:
     tallies, codes = blocks.tallies(context, gauge, parts), context.read(gauge.codes)
-    return replace(found, error=scores.error_of(found.curve(context), tallies, codes))
+    return scores.with_error(context, found, tallies, codes)

@@ -1,7 +1,5 @@
 """Verification on the trials that a file lists, as a benchmark's protocol does."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from embedgeom.jobs.kernels.labels import rates
@@ -40,7 +38,7 @@ def _store(context: Context, pairs: Ints) -> Array:
     return context.write(pairs)
 
 
-@step("verification", version=1)
+@step("verification", version=2)
 def _score(
     context: Context, measured: Measured, same: Mask, labels: Ints | None, rows: Ints | None
 ) -> Scored:
@@ -66,5 +64,4 @@ def _score(
     else:
         # The genuine trials themselves say which items belong together.
         join(codes := np.arange(len(items)), ends[same])
-    error = scores.error_of(curve, np.array(tallies, float), codes)
-    return replace(scores.store(context, curve), error=error)
+    return scores.with_error(context, scores.store(context, curve), np.array(tallies, float), codes)

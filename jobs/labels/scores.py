@@ -18,6 +18,8 @@ class Scored(Record):
     """The first three fields of its `Curve`."""
     error: float = math.nan
     """The equal error rate's standard error."""
+    moves: Array | None = None
+    """What each label or item adds to that, by which two spaces are contrasted."""
 
     def curve(self, context: Context) -> Curve:
         thresholds, accepts, rejects = context.read(self.points)
@@ -28,10 +30,11 @@ def store(context: Context, curve: Curve) -> Scored:
     return Scored(context.write(np.array(curve[:3])))
 
 
-def error_of(curve: Curve, tallies: Floats, codes: Ints) -> float:
+def with_error(context: Context, found: Scored, tallies: Floats, codes: Ints) -> Scored:
     """From each item's `tallies` at the crossing, and its label."""
-    influences = errors.eer_influences(tallies, codes, rates.weight_of_rejects(curve))
-    return errors.standard_error(influences, codes)
+    weight = rates.weight_of_rejects(found.curve(context))
+    moves = errors.moves_of(errors.eer_influences(tallies, codes, weight), codes)
+    return Scored(found.points, float(np.linalg.norm(moves)), context.write(moves))
 
 
 def sizes(curve: Curve) -> Row:

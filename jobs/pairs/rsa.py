@@ -3,6 +3,10 @@
 Each space's table of distances is a step of its own, which all its pairs share.
 """
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 from pydantic import Field
 
@@ -15,6 +19,7 @@ from embedgeom.jobs.kernels.graphs.graph import Graph, adjacency
 from embedgeom.jobs.kernels.graphs.paths import path_lengths
 from embedgeom.jobs.kernels.simd.lanes import LANES
 from embedgeom.jobs.kernels.stats import rsa as kernels
+from embedgeom.jobs.kernels.stats.influence import Method
 from embedgeom.jobs.kernels.types import Floats, Ints
 from embedgeom.jobs.spaces import Pair, Prepared, Space
 from embedgeom.jobs.steps import (
@@ -40,7 +45,7 @@ _DISTANCES = {
 
 
 class RsaSettings(Settings):
-    method: kernels.Method = "pearson"
+    method: Method = "pearson"
     """The kind of correlation."""
     exact_units: int = Field(3000, ge=0)
     """Above this many units, only distances from a sample of sources are compared."""
@@ -54,7 +59,7 @@ class Scoring(Record):
     n_units: int
     n_sources: int
     seed: int
-    method: kernels.Method
+    method: Method
 
     def sample(self) -> kernels.Sample:
         return kernels.sample_units(self.n_units, self.n_sources, self.seed)
@@ -70,7 +75,11 @@ def of(pair: Pair) -> Step:
     else:
         scoring = Scoring(n, settings.sources, pair.config.seed, settings.method)
     a, b = tables(pair.a, scoring), tables(pair.b, scoring)
-    return _correlate(n, *(side.get(name) for name in _DISTANCES for side in (a, b)))
+    sides = [side.get(name) for name in _DISTANCES for side in (a, b)]
+    if settings.method != "tau_a":
+        return _correlate(n, *sides)
+    cells = scoring.n_sources * kernels.column_count(n, scoring.n_sources)
+    return _concord(scoring, sides).costing(memory=100 * cells, flops=3e4 * cells)
 
 
 def measures(pair: Pair) -> list[str]:
@@ -83,6 +92,8 @@ def measures(pair: Pair) -> list[str]:
 
 def tables(space: Space, scoring: Scoring) -> dict[str, Step]:
     found = {}
+    if scoring.method == "tau_a":
+        scoring = replace(scoring, method="spearman")
     if space.kind != "dissimilarity":
         edges = graph.edges(space)
         found["rsa_geodesic"] = _along_graph(edges, None, scoring)
@@ -95,12 +106,29 @@ def tables(space: Space, scoring: Scoring) -> dict[str, Step]:
     return {name: table.costing(memory=memory, flops=flops) for name, table in found.items()}
 
 
+def distances(space: Space) -> Step:
+    """The step whose result is all of a small space's distances, on some scale, as `Prepared`."""
+    if space.kind != "vectors":
+        return space.rows
+    return _as_matrix(space.rows).costing(flops=2 * space.n**2 * (space.width or 0))
+
+
+@step("rsa", version=1, dense=True)
+def _as_matrix(layout: Layout, space: Prepared) -> Rounds[Prepared]:
+    table = yield from _table(layout, space, Scoring(space.n, space.n, 0, "pearson"))
+    return Prepared("distance", space.n, table)
+
+
 @step("rsa", version=1, dense=True)
 def _direct(layout: Layout, space: Prepared, scoring: Scoring) -> Rounds[Array]:
+    table = yield from _table(layout, space, scoring)
+    return (yield from single_shard(_score_direct, table, scoring))
+
+
+def _table(layout: Layout, space: Prepared, scoring: Scoring) -> Rounds[Array]:
     n_columns = kernels.column_count(space.n, scoring.n_sources)
     blocks = layout.blocks(scoring.n_sources, 1024, 4 * space.values.row_bytes + 48 * n_columns)
-    rows = yield [Shard(_direct_rows, space, scoring, block) for block in blocks]
-    return (yield from single_shard(_score_direct, Array.concatenate(rows), scoring))
+    return Array.concatenate((yield [Shard(_direct_rows, space, scoring, b) for b in blocks]))
 
 
 def _direct_rows(context: Context, space: Prepared, scoring: Scoring, block: slice) -> Array:
@@ -181,10 +209,23 @@ def _correlate(
     curvature_a: Array | None,
     curvature_b: Array | None,
 ) -> Outcome:
+    sides = direct_a, direct_b, geodesic_a, geodesic_b, curvature_a, curvature_b
+    return _outcome(context, sides, partial(kernels.correlation, n_units=n_units))
+
+
+@step("rsa", version=1)
+def _concord(context: Context, scoring: Scoring, sides: Sequence[Array | None]) -> Outcome:
+    return _outcome(context, sides, partial(kernels.concordance, sample=scoring.sample()))
+
+
+def _outcome(
+    context: Context,
+    sides: Sequence[Array | None],
+    correlate: Callable[[Floats, Floats], tuple[float, float]],
+) -> Outcome:
     values: dict[str, float] = {}
     notes = []
-    tables = (direct_a, direct_b), (geodesic_a, geodesic_b), (curvature_a, curvature_b)
-    for name, (a, b) in zip(_DISTANCES, tables, strict=True):
+    for name, a, b in zip(_DISTANCES, sides[::2], sides[1::2], strict=True):
         if a is None or b is None:
             why = (
                 "A graph has only paths"
@@ -193,7 +234,7 @@ def _correlate(
             )
             notes.append(Note("wrong_kind", f"{why}, so there is no {name}."))
             continue
-        r, error = kernels.correlation(context.read(a), context.read(b), n_units)
+        r, error = correlate(context.read(a), context.read(b))
         values |= {name: r, f"{name}_se": error}
         if np.isnan(r):
             message = f"There is no {name}, because all of one space's distances are equal."

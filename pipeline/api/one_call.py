@@ -77,13 +77,19 @@ class Session:
 
     @cached_property
     def pair(self) -> Pair:
+        return self.pair_with(1)
+
+    def pair_with(self, other: int) -> Pair:
+        """The first space and another."""
+
         def cut() -> tuple[Space, Space]:
-            match = Matcher(self.match)(*map(Member, self.spaces, self.sources))
+            match = Matcher(self.match)(*members)
             for note in match.notes:
                 warnings.warn(note.message, MeasureWarning, stacklevel=1)
             return match.a, match.b
 
-        return Pair(self.spaces[0], self.spaces[1], cut)
+        members = [Member(self.spaces[at], self.sources[at]) for at in (0, other)]
+        return Pair(self.spaces[0], self.spaces[other], cut)
 
     def compute(self, make_step: Callable[[], Step]) -> Any:
         """A step's result. Where a study would leave a null and a note, this raises."""

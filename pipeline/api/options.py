@@ -14,6 +14,8 @@ from embedgeom.jobs.graphs.features import FeaturesSettings
 from embedgeom.jobs.graphs.flow import FlowSettings
 from embedgeom.jobs.graphs.graph import GraphSettings
 from embedgeom.jobs.graphs.ricci import RicciSettings
+from embedgeom.jobs.inference.contrasts import ContrastsSettings
+from embedgeom.jobs.inference.explained import SubjectsSettings
 from embedgeom.jobs.labels.retrieval import RetrievalSettings
 from embedgeom.jobs.labels.verification import VerificationSettings
 from embedgeom.jobs.pairs.changes import ChangesSettings
@@ -271,7 +273,7 @@ class HeatOptions(FlowOptions, total=False):
 
 
 class RsaOptions(FlowOptions, total=False):
-    method: Annotated[Literal["pearson", "spearman"], RsaSettings]
+    method: Annotated[Literal["pearson", "spearman", "tau_a"], RsaSettings]
     """The kind of correlation."""
     exact_units: Annotated[int, RsaSettings]
     """Above this many units, only distances from a sample of sources are compared."""
@@ -332,3 +334,24 @@ class DriftOptions(Options, total=False):
 class ChangesOptions(Options, total=False):
     ricci: Annotated[bool | None, ChangesSettings]
     """Whether to compute `ricci_change`. The default does so up to 1,000,000 units."""
+
+
+class SubjectsOptions(RicciOptions, total=False):
+    method: Annotated[Literal["pearson", "spearman", "tau_a"], SubjectsSettings]
+    """The kind of correlation."""
+    graph_measures: Annotated[
+        tuple[Literal["rsa_geodesic", "rsa_curvature", "heat", "node_curvature_r"], ...],
+        SubjectsSettings,
+    ]
+    """Any of `rsa_geodesic`, `rsa_curvature`, `heat` and `node_curvature_r`, to test as well."""
+    max_units: Annotated[int, SubjectsSettings]
+    """Above this, a sample of this many units is used, and `sampling_se` says what that costs."""
+    graph_units: Annotated[int, SubjectsSettings]
+    """The same for the graph measures."""
+    half_samples: Annotated[int, SubjectsSettings]
+    """Random halves of the units, on each of which the graphs are built again."""
+
+
+class ContrastsOptions(SubjectsOptions, total=False):
+    measures: Annotated[tuple[str, ...] | None, ContrastsSettings]
+    """Of pairs or of labels. The default is the direct RSA, any `graph_measures`, and labels'."""

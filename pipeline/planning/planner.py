@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from embedgeom.ingest.identity.pairs import pair_lines
 from embedgeom.jobs import registry
 from embedgeom.jobs.job import Findings, Job, Row
-from embedgeom.jobs.spaces import Pair, Space
+from embedgeom.jobs.spaces import Dataset, Pair, Space
 from embedgeom.jobs.steps import NotApplicable, Note, Step
 from embedgeom.planning.measurements import read_setting_files
 from embedgeom.planning.pairing import choose_pairs
@@ -22,7 +22,7 @@ from embedgeom.study.loading import Variant, variants
 
 
 class Subject(NamedTuple):
-    """What a job is asked about: one space, a pair or, with no spaces, the whole study."""
+    """What a job is asked about: one space, a pair or, with no spaces, a dataset or the study."""
 
     dataset: str | None
     spaces: tuple[str, ...]
@@ -128,16 +128,13 @@ def make_plan(study: Study, inputs: Sequence[Input]) -> Plan:
             subject = Subject(spec.dataset, (spec.name,), variant.name)
             _plan_space(plan, subject, space, {"modality": spec.modality, **spec.tags})
         matcher = Matcher(variant.study.match)
+        made = []
         for a, b in pairs:
             names = (spaces[a].name, spaces[b].name)
             subject = Subject(study.space[a].dataset, names, variant.name)
-            _plan_pair(
-                plan,
-                subject,
-                Member(spaces[a], inputs[a].source),
-                Member(spaces[b], inputs[b].source),
-                matcher,
-            )
+            members = (Member(spaces[at], inputs[at].source) for at in (a, b))
+            made.append(_plan_pair(plan, subject, next(members), next(members), matcher))
+        _plan_datasets(plan, variant.name, spaces, made)
     # A rehearsal on rows with no results, so that a bad setting is refused before any work.
     rows = [
         (len(subject.spaces), {**subject.keys, **cells}) for subject, cells in plan.cells.items()
@@ -200,7 +197,7 @@ def _plan_space(plan: Plan, subject: Subject, space: Space, cells: Mapping[str, 
 
 def _plan_pair(
     plan: Plan, subject: Subject, first: Member, second: Member, matcher: Matcher
-) -> None:
+) -> Pair:
     a, b = first.space, second.space
     cells = plan.cells[subject] = {}
 
@@ -217,3 +214,20 @@ def _plan_pair(
     for job in plan.jobs_in(subject.variant):
         if job.pair is not None:
             _ask_unless_too_large(plan, job, subject, [a, b], partial(job.pair, pair))
+    return pair
+
+
+def _plan_datasets(
+    plan: Plan, variant: str, spaces: Sequence[Space], pairs: Sequence[Pair]
+) -> None:
+    dataset_of = {space: spec.dataset for space, spec in zip(spaces, plan.study.space, strict=True)}
+    for name in dict.fromkeys(dataset_of.values()):
+        dataset = Dataset(
+            [space for space in spaces if dataset_of[space] == name],
+            [pair for pair in pairs if dataset_of[pair.whole_a] == name],
+            [space.name for space in spaces],
+            is_named=plan.study.jobs is not None,
+        )
+        for job in plan.jobs_in(variant):
+            if job.dataset is not None:
+                plan.ask(job.name, Subject(name, (), variant), partial(job.dataset, dataset))

@@ -38,6 +38,14 @@ def exact_distances(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> Float
     return np.where(distances > 1e-12 * to_host(own), distances, 0.0)
 
 
+def shuffled_distances(rates_a: Floats, rates_b: Floats) -> Floats:
+    """The mean of the distance at each of `TIMES`, over every pairing of the graphs' nodes."""
+    a, b = (np.exp(-TIMES[:, None] * rates) for rates in (rates_a, rates_b))
+    shared = 1 + (a.sum(axis=1) - 1) * (b.sum(axis=1) - 1) / (len(rates_a) - 1)
+    distances: Floats = (a**2 + b**2).sum(axis=1) - 2 * shared
+    return distances
+
+
 def random_probes(n_nodes: int, seed: int, numbers: Ints) -> Floats:
     """One column of random signs for each probe. A probe depends on its number alone."""
     signs = [np.random.default_rng([seed, number]).integers(0, 2, n_nodes) for number in numbers]

@@ -13,24 +13,25 @@ def moves_labels(codes: Ints) -> bool:
     return int(np.count_nonzero(np.bincount(codes))) >= ENOUGH_GROUPS
 
 
-def standard_error(influences: Floats, codes: Ints) -> float:
+def moves_of(influences: Floats, codes: Ints) -> Floats:
+    """What each label, or each item, adds to an estimate. The norm is its standard error."""
     codes = np.unique(codes, return_inverse=True)[1]
     sums, sizes = np.bincount(codes, influences), np.bincount(codes)
     if moves_labels(codes):
-        return math.sqrt(sums @ sums * len(sums) / (len(sums) - 1))
+        return sums * math.sqrt(len(sums) / (len(sums) - 1))
     # The labels stay as they are, so what sets one apart from another is no error.
-    own, freedom = influences - (sums / sizes)[codes], len(codes) - len(sums)
-    return math.sqrt(own @ own * len(codes) / freedom) if freedom else math.nan
+    own: Floats = influences - (sums / sizes)[codes]
+    return own * math.sqrt(len(codes) / (len(codes) - len(sums) or math.nan))
 
 
-def query_error(values: Floats, codes: Ints, n_items: int, reach: float) -> float:
-    """Of the mean over queries, which are drawn from the items that they also rank.
+def query_moves(values: Floats, codes: Ints, n_items: int, reach: float) -> Floats:
+    """For the mean over queries, which are drawn from the items that they also rank.
 
     A label's queries find each other, so their sum holds both roles. A single item that is hard to
     find also lowers other queries' values, which adds `reach` times its own variance.
     """
-    error = standard_error((values - values.mean()) / len(values), codes)
-    return error if moves_labels(codes) else error * math.sqrt(1 + reach * len(values) / n_items)
+    moves = moves_of((values - values.mean()) / len(values), codes)
+    return moves if moves_labels(codes) else moves * math.sqrt(1 + reach * len(values) / n_items)
 
 
 def rate_influences(errors: Floats, trials: Floats) -> Floats:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embedgeom.jobs.kernels.graphs.heat import TIMES
+from embedgeom.jobs.kernels.graphs.heat import TIMES, shuffled_distances
+from embedgeom.jobs.kernels.stats import influence
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 
@@ -106,6 +107,19 @@ def alignment_baseline(a: Floats, b: Floats, count: int, seed: int) -> Baseline 
     return baseline_of(np.vdot(a, b) / size, shuffled_products(a, b, count, seed) / size, sign=1)
 
 
+def concordance_baseline(a: Floats, b: Floats, count: int, seed: int) -> Baseline | None:
+    """For tau-a of two symmetric tables. None if one is constant."""
+    rng, ours = np.random.default_rng(seed), influence.scores(influence.condensed(a), "tau_a")
+    ranks = np.zeros(b.shape)
+    ranks[np.triu_indices(len(b), 1)] = influence.scores(influence.condensed(b), "tau_a")
+    ranks += ranks.T
+    tested, *shuffled = (
+        influence.correlation(ours, influence.condensed(ranks[np.ix_(order, order)]), "tau_a")
+        for order in (np.arange(len(b)), *(rng.permutation(len(b)) for _ in range(count)))
+    )
+    return None if math.isnan(tested) else baseline_of(tested, np.array(shuffled), sign=1)
+
+
 def heat_baseline(
     a: tuple[Floats, Floats], b: tuple[Floats, Floats], count: int, seed: int
 ) -> Baseline:
@@ -113,13 +127,11 @@ def heat_baseline(
 
     The time is where the mean over all permutations peaks, so the true pairing does not choose it.
     """
-    decay_a, decay_b = (np.exp(-TIMES[:, None] * rates) for rates, _ in (a, b))
-    own = (decay_a**2 + decay_b**2).sum(axis=1)
-    shared = 1 + (decay_a.sum(axis=1) - 1) * (decay_b.sum(axis=1) - 1) / (len(a[0]) - 1)
-    at = int((own - 2 * shared).argmax())
-    heat_a, heat_b = (a[1] * decay_a[at]) @ a[1].T, (b[1] * decay_b[at]) @ b[1].T
-    shuffled = own[at] - 2 * shuffled_products(heat_a, heat_b, count, seed)
-    return baseline_of(max(own[at] - 2 * np.vdot(heat_a, heat_b), 0.0), shuffled, sign=-1)
+    time = TIMES[shuffled_distances(a[0], b[0]).argmax()]
+    heat_a, heat_b = ((shapes * np.exp(-time * rates)) @ shapes.T for rates, shapes in (a, b))
+    own = np.vdot(heat_a, heat_a) + np.vdot(heat_b, heat_b)
+    shuffled = own - 2 * shuffled_products(heat_a, heat_b, count, seed)
+    return baseline_of(max(own - 2 * np.vdot(heat_a, heat_b), 0.0), shuffled, sign=-1)
 
 
 def baseline_of(tested: float, shuffled: Floats, sign: int) -> Baseline:

@@ -1,6 +1,6 @@
 """The correlation of two tables of distances, from *source* units to *column* units."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,10 @@ from embedgeom.jobs.kernels.graphs.flow import SHORTEST
 from embedgeom.jobs.kernels.graphs.graph import Graph, adjacency
 from embedgeom.jobs.kernels.graphs.paths import path_lengths
 from embedgeom.jobs.kernels.simd.lanes import LANES
+from embedgeom.jobs.kernels.stats import influence
+from embedgeom.jobs.kernels.stats.influence import Method
 from embedgeom.jobs.kernels.ties import is_constant, mean_ranks
 from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
-
-Method = Literal["pearson", "spearman"]
 
 # With a few hundred sources, more columns than this hardly lower the error.
 _MOST_COLUMNS = 2**15
@@ -77,7 +77,7 @@ def standard_scores(table: Floats, sample: Sample, method: Method) -> Floats:
     values = table[is_pair]
     scores = np.zeros(table.shape)
     if not is_constant(values):
-        values = mean_ranks(values) if method == "spearman" else values / values.max()
+        values = values / values.max() if method == "pearson" else mean_ranks(values)
         values -= values.mean()
         scores[is_pair] = values / np.sqrt(values @ values / len(values))
     return scores
@@ -93,10 +93,26 @@ def correlation(a: Floats, b: Floats, n_units: int) -> tuple[float, float]:
     if squares == 0:
         return np.nan, np.nan
     r = float(np.clip(np.vdot(a, b) / np.sqrt(squares), -1, 1))
-    variance = 0.0
-    for count, sums in zip(a.shape, ("ij,ij->i", "ij,ij->j"), strict=True):
-        if count < n_units:
-            products, own_a, own_b = (np.einsum(sums, x, y) for x, y in ((a, b), (a, a), (b, b)))
-            influence = (products - r * (own_a + own_b) / 2) * count / a.size
-            variance += influence.var(ddof=1) / count * (1 - count / n_units)
-    return r, float(np.sqrt(variance))
+    if a.size == n_units**2:
+        return r, 0.0
+    products, own_a, own_b = (
+        [np.einsum(sums, x, y) for sums in ("ij,ij->i", "ij,ij->j")]
+        for x, y in ((a, b), (a, a), (b, b))
+    )
+    sums = [products[axis] - r * (own_a[axis] + own_b[axis]) / 2 for axis in (0, 1)]
+    return r, _sampling_error(sums, a.size, n_units)
+
+
+def concordance(a: Floats, b: Floats, sample: Sample) -> tuple[float, float]:
+    """As `correlation`, for Kendall's tau-a."""
+    is_whole = a.size == sample.n_units**2
+    is_pair = (np.less if is_whole else np.not_equal)(sample.sources[:, None], sample.columns)
+    each = np.zeros(a.shape)
+    tau, each[is_pair] = influence.influences(*(mean_ranks(x[is_pair]) for x in (a, b)), "tau_a")
+    return tau, _sampling_error([each.sum(axis=1), each.sum(axis=0)], a.size, sample.n_units)
+
+
+def _sampling_error(sums: list[Floats], n_cells: int, n_units: int) -> float:
+    """From the influence of each source, and of each column."""
+    parts = (each.var(ddof=1) * len(each) * (1 - len(each) / n_units) for each in sums)
+    return float(np.sqrt(sum(parts))) / n_cells

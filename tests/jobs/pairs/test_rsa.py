@@ -4,9 +4,11 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import pdist
 
+import embedgeom
 from embedgeom.api.graph_measures import neighbor_graph, rsa
 from embedgeom.api.one_call import MeasureWarning
 from support.graphs import all_paths, from_networkx, pot_curvature, torus_and_roll
+from support.subjects import correlate
 
 NAMES = "rsa_direct", "rsa_geodesic", "rsa_curvature"
 
@@ -64,3 +66,24 @@ def test_graphs_have_no_direct_distances():
         found = rsa(nx.path_graph(9), nx.path_graph(9))
     assert "rsa_direct" not in found.values
     assert found.rsa_geodesic == pytest.approx(1)
+
+
+def test_tau_a_is_exact_or_sampled_with_its_error():
+    rng = np.random.default_rng(0)
+    x = rng.integers(3, size=(60, 3)).astype(float)
+    y, options = x + rng.normal(size=x.shape), {"method": "tau_a", "normalize": "none"}
+    exact = embedgeom.rsa(x, y, **options)
+    assert exact.rsa_direct == pytest.approx(correlate(pdist(x), pdist(y), "tau_a"))
+    assert exact.rsa_direct_se == 0
+    sampled = embedgeom.rsa(x, y, exact_units=0, sources=20, **options)
+    assert 0 < abs(sampled.rsa_direct - exact.rsa_direct) < 3 * sampled.rsa_direct_se < 0.1
+
+
+def test_tau_a_has_its_own_interval_and_baseline():
+    x, noise = np.random.default_rng(0).normal(size=(2, 40, 3))
+    settings = {"rsa.method": "tau_a", "uncertainty.permutations": 99}
+    results = embedgeom.run({"x": x, "y": x + noise / 2}, jobs=["uncertainty"], settings=settings)
+    row = results.table("uncertainty").set_index("measure").loc["rsa_direct"]
+    assert row.tested == pytest.approx(row.value)
+    assert row.chance_low < 0 < row.chance_high < row.ci_low < row.value
+    assert row.p == 0.01

@@ -1,0 +1,213 @@
+"""Whether one space is better than another: nearer to a reference, or at telling labels apart."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+import pyarrow.compute as pc
+from pydantic import Field
+
+from embedgeom.jobs import registry
+from embedgeom.jobs.inference import explained, label_contrasts, uncertainty
+from embedgeom.jobs.inference.explained import GRAPH_MEASURES, Explained, SubjectsSettings
+from embedgeom.jobs.inference.subjects import DIRECT
+from embedgeom.jobs.job import Job, Outcome, Row, Settings
+from embedgeom.jobs.kernels.stats import crossed
+from embedgeom.jobs.kernels.stats.anova import benjamini_hochberg
+from embedgeom.jobs.kernels.types import Floats
+from embedgeom.jobs.pairs.rsa import RsaSettings
+from embedgeom.jobs.spaces import Dataset, Labels, Pair, Space
+from embedgeom.jobs.steps import Context, NotApplicable, Note, Step, step
+from embedgeom.jobs.units import subset
+from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.tables import DATASET, VARIANT, Table, count, number, text
+
+Sides = tuple[Space, Space]
+"""A reference and another space, cut to their units."""
+
+
+class ContrastsSettings(Settings):
+    reference: str | tuple[str, ...] = ()
+    """The spaces to explain. The default is the stacks, or the space that every pair has."""
+    measures: tuple[str, ...] | None = Field(None, min_length=1)
+    """Of pairs or of labels. The default is the direct RSA, any `graph_measures`, and labels'."""
+
+
+def of(dataset: Dataset) -> Step | None:
+    names = _measures(dataset)
+    keys: list[Row] = []
+    steps: dict[str, Step] = {}
+    notes: dict[str, Note] = {}
+
+    def add(reference: str | None, name: str, a: Space, b: Space, *found: Step) -> None:
+        steps.update({each.key: each for each in found})
+        key = {"reference": reference, "measure": name, "space_a": a.name, "space_b": b.name}
+        keys.append({**key, "steps": [each.key for each in found]})
+
+    plan = cache(_explained)
+    for reference in _references(dataset):
+        direct = "rsa_direct" if reference.stack is None else DIRECT
+        wanted = [direct if name in ("rsa_direct", DIRECT) else name for name in names]
+        for first, second in combinations(_sides(dataset, reference, notes), 2):
+            a, b = first[1], second[1]
+            for name in (name for name in dict.fromkeys(wanted) if name in _of_pairs()):
+                try:
+                    both = _on_shared_units(first, second)
+                    labels = next(filter(None, (s.labels for side in both for s in side)), None)
+                    add(reference.name, name, a, b, *(plan(*side, name, labels) for side in both))
+                except NotApplicable as reason:
+                    message = f"Some contrasts in {name} are missing. {reason.note.message}"
+                    notes[message] = Note(reason.note.code, message)
+    by_labels = [name for name in names if name in label_contrasts.MEASURES]
+    for found in label_contrasts.contrasted(dataset.spaces, by_labels):
+        add(None, *found)
+    if keys or notes:
+        return _contrast(keys, tuple(steps), [*steps.values()], [*notes.values()])
+    if dataset.is_named:
+        raise NotApplicable(
+            "no_contrasts", "Needs two spaces that pair with a third, or that share labelled items."
+        )
+    return None
+
+
+def _of_pairs() -> list[str]:
+    return list(registry.measures("pairs"))
+
+
+def _measures(dataset: Dataset) -> Sequence[str]:
+    names = dataset.config[ContrastsSettings].measures
+    known = [*_of_pairs(), *label_contrasts.MEASURES]
+    for name in set(names or ()) - set(known):
+        hint = suggestion(name, known)
+        raise InputError(f"contrasts.measures: {name!r} cannot be contrasted. {hint}")
+    graph_measures = dataset.config[SubjectsSettings].graph_measures
+    return names or (DIRECT, *graph_measures, *label_contrasts.MEASURES)
+
+
+def _references(dataset: Dataset) -> Sequence[Space]:
+    spaces, given = dataset.spaces, dataset.config[ContrastsSettings].reference
+    if names := [given] if isinstance(given, str) else given:
+        for name in set(names) - set(dataset.every_name):
+            hint = suggestion(name, dataset.every_name)
+            raise InputError(f"contrasts.reference: there is no space named {name!r}. {hint}")
+        return [space for space in spaces if space.name in names]
+    has_vectors = any(space.kind == "vectors" for space in spaces)
+    choices = (
+        [space for space in spaces if space.stack],
+        [s for s in spaces if all(s in (pair.whole_a, pair.whole_b) for pair in dataset.pairs)],
+        [space for space in spaces if has_vectors and space.kind in ("distance", "dissimilarity")],
+    )
+    return next(filter(None, choices), spaces if dataset.is_named else ())
+
+
+def _sides(dataset: Dataset, reference: Space, notes: dict[str, Note]) -> Iterator[Sides]:
+    pairs = [pair for pair in dataset.pairs if reference in (pair.whole_a, pair.whole_b)]
+    for pair in pairs if len(pairs) > 1 else ():
+        try:
+            yield (pair.a, pair.b) if pair.whole_a is reference else (pair.b, pair.a)
+        except NotApplicable as reason:
+            notes[reason.note.message] = reason.note
+
+
+def _on_shared_units(first: Sides, second: Sides) -> tuple[Sides, Sides]:
+    ours, theirs = first[0].item_names, second[0].item_names
+    if ours.equals(theirs):
+        return first, second
+    partners = pc.index_in(ours, theirs).fill_null(-1).to_numpy()
+    rows = np.flatnonzero(partners >= 0)
+    if not len(rows) or first[0].is_by_label != second[0].is_by_label:
+        names = f"{first[1].name!r} and {second[1].name!r}"
+        raise NotApplicable("too_few_units", f"{names} meet {first[0].name!r} on different units.")
+    reference = subset(first[0], rows)
+    return (reference, subset(first[1], rows)), (reference, subset(second[1], partners[rows]))
+
+
+def _explained(reference: Space, model: Space, name: str, labels: Labels | None) -> Step:
+    config = reference.config
+    method = config[SubjectsSettings if reference.stack else RsaSettings].method
+    has_tables = reference.stack or "graph" not in (reference.kind, model.kind)
+    if name in (DIRECT, "rsa_direct") or (name in GRAPH_MEASURES and has_tables):
+        return explained.of(reference, model, name, method, labels)
+    pair = Pair(reference, model, lambda: (reference, model))
+    whole = uncertainty.job_of(name)(pair)
+    count = config[SubjectsSettings].half_samples
+    if (halves := uncertainty.on_halves(pair, name, whole, count, "contrasts.measures")) is None:
+        raise NotApplicable("too_few_units", "It cannot be measured on half of the units.")
+    return _from_halves(whole, halves, name, pair.n)
+
+
+@step("contrasts", version=1)
+def _from_halves(context: Context, whole: Outcome, halves: Floats, name: str, n: int) -> Explained:
+    values = np.array([whole.values.get(name)], np.float64)
+    return Explained(values, context.write(crossed.from_halves(halves[None])), n)
+
+
+@step("contrasts", version=1)
+def _contrast(
+    context: Context,
+    keys: Sequence[Row],
+    step_keys: Sequence[str],
+    found: Sequence[Explained],
+    notes: Sequence[Note],
+) -> Outcome:
+    by_key = dict(zip(step_keys, found, strict=True))
+    beats_chance = {key: each.p(context) for key, each in by_key.items()}
+    rows = []
+    for key in keys:
+        a, b = (by_key[each] for each in key["steps"])
+        moves = np.empty((len(a.values), 0))
+        if a.moves.shape == b.moves.shape:
+            moves = context.read(a.moves) - context.read(b.moves)
+        estimate = crossed.estimate(a.values - b.values, moves)
+        row = {name: value for name, value in key.items() if name != "steps"}
+        row |= {"difference": estimate.value, "se": estimate.se, "p": estimate.p(sides=2)}
+        row |= dict(zip(("ci_low", "ci_high"), estimate.interval, strict=True))
+        row |= dict(zip(("p_a", "p_b"), map(beats_chance.get, key["steps"]), strict=True))
+        row |= {"value_a": a.values.mean(), "value_b": b.values.mean(), "n_units": a.n_units}
+        rows.append(row)
+    for reference in {row["reference"] for row in rows}:
+        own = [row for row in rows if row["reference"] == reference]
+        for row, q in zip(own, benjamini_hochberg(np.array([r["p"] for r in own])), strict=True):
+            row["q"] = q
+    if n_undefined := sum(np.isnan(row["p"]) for row in rows):
+        message = f"{n_undefined} contrasts have no p, since a measure is undefined on some units."
+        notes = [*notes, Note("undefined", message)]
+    return Outcome(rows={"contrasts": rows}, notes=notes)
+
+
+JOB = Job(
+    "contrasts",
+    "Whether one space is nearer to a reference than another, or better on the same labels.",
+    ContrastsSettings,
+    tables=[
+        Table(
+            "contrasts",
+            "Differences between two spaces, both resampled alike.",
+            {
+                **DATASET,
+                **VARIANT,
+                "reference": text("What both are compared with. Null for a measure of labels."),
+                "measure": text("What is compared."),
+                "space_a": text("The space listed first."),
+                "space_b": text("The space listed second."),
+            },
+            {
+                "difference": number("`value_a` less `value_b`."),
+                "se": number("Its standard error, over the units and any subjects."),
+                "ci_low": number("The 95% interval's lower end."),
+                "ci_high": number("Its upper end."),
+                "p": number("The two-sided p that there is no difference."),
+                "q": number(
+                    "`p`, adjusted for the reference's contrasts (Benjamini and Hochberg)."
+                ),
+                "value_a": number("The first space's measure, on the units that all have."),
+                "value_b": number("The second's."),
+                "p_a": number("The one-sided p that the first is no better than chance."),
+                "p_b": number("The same for the second."),
+                "n_units": count("Units that were used."),
+            },
+        )
+    ],
+    dataset=of,
+)
