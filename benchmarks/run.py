@@ -8,6 +8,7 @@ for script, *arguments in (
     ["paper1.py"],
     ["labels.py"],
     ["ricci.py", "orcut", "grc", "expm"],
+    ["subjects.py"],
     ["growth.py"],
     ["nightly.py"],
     ["similarity.py"],

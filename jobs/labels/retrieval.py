@@ -6,7 +6,7 @@ from pydantic import Field
 from embedgeom.jobs import search, units
 from embedgeom.jobs.job import Job, Outcome, Settings
 from embedgeom.jobs.kernels.labels import ranks
-from embedgeom.jobs.kernels.labels.errors import query_moves
+from embedgeom.jobs.kernels.labels.errors import query_error
 from embedgeom.jobs.kernels.types import Ints
 from embedgeom.jobs.labels import all_pairs, marks
 from embedgeom.jobs.labels import gauge as gauges
@@ -18,7 +18,7 @@ from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, single_sh
 from embedgeom.schemas.records import Array, Record
 from embedgeom.schemas.tables import count, measure, number
 
-# The means of the first `ranks.MEASURES`, and their reach in `query_moves`. An item counts twice in
+# The means of the first `ranks.MEASURES`, and their reach in `query_error`. An item counts twice in
 # an average over pairs, which is four times the variance, but is nearest to about one other.
 MEANS = {"rank1": 1, "map_at_r": 3, "mean_ap": 3}
 
@@ -137,7 +137,7 @@ def _summarise(context: Context, gauge: Gauge, found: Ranked, agreement: Array |
     values: dict[str, float] = {"n_queries": len(positions)}
     for (name, reach), each in zip(MEANS.items(), measures.T, strict=False):
         values[name] = each.mean()
-        values[f"{name}_se"] = float(np.linalg.norm(query_moves(each, codes, gauge.n, reach)))
+        values[f"{name}_se"] = query_error(each, codes, gauge.n, reach)
 
     points = np.full((2, gauge.space.n), np.nan)
     points[:, rows[positions]] = measures[:, 2:].T

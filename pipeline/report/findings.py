@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from embedgeom.report import labels, replacement
+from embedgeom.report import labels, replacement, subjects
 from embedgeom.report.data import Data, Row, filled, grouped, having
 from embedgeom.report.prediction import group_name, rho_text
 from embedgeom.tables.results import kinds_of_note
@@ -28,6 +28,7 @@ class Limit(NamedTuple):
 def findings(data: Data) -> list[str]:
     parts = (
         replacement.collapses,
+        subjects.findings,
         labels.findings,
         _geometry,
         _likeness,
@@ -49,8 +50,8 @@ def limits(data: Data) -> list[Limit]:
         more = f", and {len(names) - 1} more like it" if len(names) > 1 else ""
         first = alike[0]
         variant = [first["variant"]] if first["variant"] != "default" else []
-        subjects = ", ".join([*names[:1], *variant]) + more
-        found.append(Limit(first["job"], subjects, first["message"], first["code"] == "failed"))
+        about = ", ".join([*names[:1], *variant]) + more
+        found.append(Limit(first["job"], about, first["message"], first["code"] == "failed"))
     return found
 
 
@@ -90,6 +91,9 @@ def _likeness(data: Data) -> Iterator[str]:
     choices = filled(data.pairs, ["cka_debiased", "rsa_direct", "rsa_geodesic", "mutual_knn"])
     if choices:
         measure = max(choices, key=lambda name: len(having(data.pairs, name)))
+        tests = [row for row in having(data.rows("uncertainty"), "p") if row["measure"] == measure]
+        if len(tests) > 1 and all(row["p"] > _LEVEL for row in tests):
+            return  # Their order would be noise, and `_chance` says so.
         for (unit,), pairs in grouped(having(data.pairs, measure), "matched_on").items():
             yield from _range(data, pairs, measure, f"Similarity by {unit} ({measure})", ".2f")
 

@@ -18,6 +18,7 @@ from embedgeom.report import (
     renderer,
     replacement,
     spaces,
+    subjects,
     timing,
     trends,
 )
@@ -32,6 +33,7 @@ from embedgeom.storage.urls import locate
 from embedgeom.tables.results import RunTables
 
 _SECTIONS = {
+    "Subjects and contrasts": subjects.blocks,
     "Labels": labels.blocks,
     "Spaces": spaces.blocks,
     "Pairs": pairs.blocks,

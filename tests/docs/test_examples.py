@@ -25,6 +25,7 @@ def blocks(page):
         "tutorial-matching.md",
         "tutorial-ricci.md",
         "tutorial-replacing.md",
+        "tutorial-subjects.md",
         "python.md",
     ],
 )

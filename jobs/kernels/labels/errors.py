@@ -34,6 +34,10 @@ def query_moves(values: Floats, codes: Ints, n_items: int, reach: float) -> Floa
     return moves if moves_labels(codes) else moves * math.sqrt(1 + reach * len(values) / n_items)
 
 
+def query_error(values: Floats, codes: Ints, n_items: int, reach: float) -> float:
+    return float(np.linalg.norm(query_moves(values, codes, n_items, reach)))
+
+
 def rate_influences(errors: Floats, trials: Floats) -> Floats:
     """On a rate of errors, from each item's errors and trials. Two items count each trial."""
     total = trials.sum()

@@ -13,9 +13,8 @@ RAW = {"normalize": "none"}
 def run(reference=STACK, models=MODELS, **study):
     spaces = [{"name": name, "source": values, **RAW} for name, values in models.items()]
     spaces.insert(1, {"name": "people", "source": reference, "kind": "distance"})
-    return embedgeom.run(
-        embedgeom.Study(space=spaces, **{"jobs": ["subjects", "contrasts"], **study})
-    )
+    study = {"jobs": ["subjects", "contrasts"], **study}
+    return embedgeom.run(embedgeom.Study(space=spaces, **study))
 
 
 def test_a_study_contrasts_the_values_of_its_pairs():

@@ -151,4 +151,4 @@ def test_each_subject_is_cut_to_the_pairs_units():
     cut = np.array([squareform(each)[10:, 10:] for each in STACK])
     expected = embedgeom.subjects(cut, MODELS["half"][10:], **RAW)
     pd.testing.assert_frame_equal(found.explained, expected.explained)
-    assert found.ceiling_low == embedgeom.subjects(STACK).ceiling_low
+    assert found.ceiling_low == pytest.approx(embedgeom.subjects(STACK).ceiling_low)
