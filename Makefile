@@ -1,4 +1,5 @@
-# These need only Python 3.11 or later and make. All that they install goes into .cache/ and .venv/.
+# These need only Python and make. All that they install goes into .cache/ and .venv/, which has
+# the Python that .python-version names.
 
 PYTHON ?= python3
 
@@ -8,9 +9,6 @@ BIN := .venv/bin
 VENV := $(UV) $(BIN)/python
 
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt -e .
-
-# From pip, which can be pointed at a CPU build. uv would fetch the gigabytes of a CUDA build.
-TORCH := torch==2.13.0
 
 export NUMBA_CACHE_DIR := $(CURDIR)/.cache/numba
 
@@ -42,25 +40,21 @@ bench: $(VENV)
 gpu-kit: $(UV)
 	$(TOOLS)/bin/python benchmarks/gpu_kit/build.py dist/gpu-kit
 
-# Needs micromamba, for the newest Python.
+# Needs micromamba, for the oldest Python.
 versions: $(UV)
 	PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH" .ci/versions
 
-# Dask is held to the release that Dask-CUDA needs, so that the CUDA image can use the same file.
 constraints: $(UV)
-	$(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11 --python-platform x86_64-manylinux_2_28 \
-		pyproject.toml --extra cuda12 | grep -E '^(dask|distributed)==' > .cache/dask.txt
 	sed 1q constraints.txt > .cache/constraints.txt
-	$(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11 \
-		pyproject.toml --group dev -c .cache/dask.txt >> .cache/constraints.txt
+	$(UV) pip compile --quiet --no-header --no-annotate --python-version $$(cat .python-version) \
+		pyproject.toml --group dev | grep -vE '^(nvidia-|cuda-|triton)' >> .cache/constraints.txt
 	mv .cache/constraints.txt constraints.txt
 
 dev: $(VENV)
 	$(INSTALL) --group dev
-	$(TOOLS)/bin/pip --python $(BIN)/python install --quiet -c constraints.txt $(TORCH)
 
 $(BIN)/python: | $(UV)
-	$(UV) venv --quiet --python $(TOOLS)/bin/python .venv
+	$(UV) venv --quiet .venv
 
 $(UV):
 	$(PYTHON) -m venv $(TOOLS)

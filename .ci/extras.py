@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-RESOLVE = "uv pip compile -q pyproject.toml --no-header --no-annotate --python-version 3.12"
+RESOLVE = "uv pip compile -q pyproject.toml --no-header --no-annotate"
+PYTHON = f"--python-version={(ROOT / '.python-version').read_text().strip()}"
 PLATFORM = "--python-platform=x86_64-manylinux_2_28"
 
 
@@ -22,7 +23,7 @@ def documented():
 def fault(extras, is_pinned):
     options = [f"--extra={name}" for name in extras.split(",")]
     options += ["--constraints=constraints.txt"] * is_pinned
-    command = [*RESOLVE.split(), PLATFORM, *options]
+    command = [*RESOLVE.split(), PYTHON, PLATFORM, *options]
     ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if ran.returncode:
         return ran.stderr

@@ -1,10 +1,10 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t embedgeom:cpu .
-#   docker build -f deploy/Dockerfile -t embedgeom:cuda12 --build-arg EXTRAS=s3,approximate,cuda12 .
+#   docker build -f deploy/Dockerfile -t embedgeom:cuda12 --build-arg EXTRAS=s3,approximate,cuda12 --build-arg CONSTRAINTS=/dev/null .
 # The CUDA extras bring the toolkit's libraries, so the host needs only its driver.
-FROM python:3.12-slim
+FROM python:3.14-slim
 ARG EXTRAS=s3,approximate
-# RAPIDS pins an older Numba and pandas than these, so its extras need CONSTRAINTS=/dev/null.
+# Dask-CUDA and RAPIDS pin older releases than these, so their extras need CONSTRAINTS=/dev/null.
 ARG CONSTRAINTS=constraints.txt
 
 WORKDIR /source

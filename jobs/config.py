@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from embedgeom.schemas.space import Model
-
-S = TypeVar("S", bound=Model)
 
 
 @dataclass(frozen=True)
@@ -17,7 +15,7 @@ class Config:
     """By the job's name."""
     seed: int
 
-    def __getitem__(self, kind: type[S]) -> S:
+    def __getitem__[S: Model](self, kind: type[S]) -> S:
         found: S = next(value for value in self.settings.values() if type(value) is kind)
         return found
 

@@ -13,7 +13,7 @@ import inspect
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Concatenate, Literal, ParamSpec, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, Concatenate, Literal, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +21,7 @@ from numpy.typing import NDArray
 from embedgeom.schemas.records import Array, Record, describe, digest
 from embedgeom.schemas.versions import plugin_versions
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Item = TypeVar("Item")
-
-Device: TypeAlias = Literal["cpu", "gpu"]
+type Device = Literal["cpu", "gpu"]
 
 ALL = slice(None)
 
@@ -77,7 +73,7 @@ class Context(Protocol):
     def gather_to_device(self, array: Array, rows: NDArray[Any]) -> tuple[Any, Any]:
         """`gather`, as arrays of `xp`. One that fits stays on the GPU for later shards."""
 
-    def keep(self, key: Any, nbytes: int, make: Callable[[], T]) -> T:
+    def keep[T](self, key: Any, nbytes: int, make: Callable[[], T]) -> T:
         """What `make` returns, kept on the device for this worker's later shards while it fits.
 
         `key` holds everything that the value depends on, as a shard's arguments would.
@@ -86,14 +82,14 @@ class Context(Protocol):
     def write(self, values: Any) -> Array:
         """Store an array from either device."""
 
-    def map(self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+    def map[T, Item](self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
         """`function` of each item, on `threads` cores."""
 
 
 class Shard:
     """One task for a worker: `function(context, *arguments)`, with a module-level function."""
 
-    def __init__(
+    def __init__[**P](
         self, function: Callable[Concatenate[Context, P], Any], *args: P.args, **kwargs: P.kwargs
     ) -> None:
         self.function: Callable[..., Any] = function
@@ -105,10 +101,10 @@ class Shard:
         return digest([self.function.__qualname__, self.args, self.kwargs])
 
 
-Rounds: TypeAlias = Generator[Sequence[Shard], list[Any], T]
+type Rounds[T] = Generator[Sequence[Shard], list[Any], T]
 
 
-def single_shard(
+def single_shard[**P, T](
     function: Callable[Concatenate[Context, P], T], *args: P.args, **kwargs: P.kwargs
 ) -> Rounds[T]:
     """A round of one shard: `result = yield from single_shard(function, ...)`."""

@@ -125,7 +125,7 @@ def _on_shared_units(first: Sides, second: Sides) -> tuple[Sides, Sides]:
 
 def _explained(reference: Space, model: Space, name: str, labels: Labels | None) -> Step:
     config = reference.config
-    method = config[SubjectsSettings if reference.stack else RsaSettings].method
+    method = (config[SubjectsSettings] if reference.stack else config[RsaSettings]).method
     has_tables = reference.stack or "graph" not in (reference.kind, model.kind)
     if name in (DIRECT, "rsa_direct") or (name in GRAPH_MEASURES and has_tables):
         return explained.of(reference, model, name, method, labels)

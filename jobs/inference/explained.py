@@ -110,7 +110,7 @@ def of(reference: Space, model: Space, measure: str, method: Method, labels: Lab
     """The step whose result is `Explained`. Row i is one unit in both spaces, and in `labels`."""
     rows = _sample(reference, measure)
     spaces = [subset(each, rows) for each in _checked([model, *reference.subjects], measure)]
-    groups = crossed.groups_of(len(rows), labels and labels.codes[rows])
+    groups = crossed.groups_of(len(rows), labels.codes[rows] if labels else None)
     if measure not in GRAPH_MEASURES:
         own, *theirs = (_scores(space, method) for space in spaces)
         return _correlate(own, theirs, method, groups).costing(

@@ -4,27 +4,25 @@ import inspect
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from numba import njit
 
 from embedgeom.jobs.kernels.machine_code import config, folder_name, root
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 _lock = threading.Lock()
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     return _compiled(function)
 
 
-def vector_kernel(function: Function) -> Function:
+def vector_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel whose sums may be reordered, which lets them use SIMD."""
     return _compiled(function, fastmath={"reassoc", "contract", "nsz"})
 
 
-def _compiled(function: Function, **options: Any) -> Function:
+def _compiled[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     # Serial and without the GIL, because the scheduler owns the cores.
     options |= {"nogil": True, "error_model": "numpy"}
     with _lock:

@@ -1,12 +1,12 @@
 """Names for the arrays that kernels take."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[Any]
-Ints: TypeAlias = NDArray[Any]
-Mask: TypeAlias = NDArray[Any]
+type Floats = NDArray[Any]
+type Ints = NDArray[Any]
+type Mask = NDArray[Any]
 
 # An array on either device. NumPy and CuPy share no static type.
-Tensor: TypeAlias = Any
+type Tensor = Any

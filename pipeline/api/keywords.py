@@ -7,16 +7,13 @@ into the `TypedDict`s of `options`, which a function takes as `**options: Unpack
 import inspect
 import textwrap
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_type_hints
+from typing import Any, Literal, get_args, get_type_hints
 
 from pydantic.fields import FieldInfo
 
 from embedgeom.schemas.space import Model
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-T = TypeVar("T")
-
-PerSource: TypeAlias = T | tuple[T | None, T | None]
+type PerSource[T] = T | tuple[T | None, T | None]
 """One value for both sources, or one for each."""
 
 STUDY_KEYWORDS = ("match", "seed", "preset", "chunk_rows")
@@ -33,7 +30,7 @@ class Call(Model):
     """A limit, in bytes or as text such as `4GB`."""
 
 
-def spelled_out(**defaults: Any) -> Callable[[Function], Function]:
+def spelled_out[Function: Callable[..., Any]](**defaults: Any) -> Callable[[Function], Function]:
     """Put a function's `**options` into its signature and docstring, one by one.
 
     `defaults` are those that the function sets in place of the models'.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from embedgeom.api.results import Results, open_results
 from embedgeom.execution import cluster
@@ -50,8 +50,6 @@ from embedgeom.tables.publish import Publication, publishing
 if TYPE_CHECKING:
     from distributed import Client
     from pandas import DataFrame
-
-T = TypeVar("T")
 
 
 def run(
@@ -260,7 +258,7 @@ def _write_large_tables(plan: Plan, results: Mapping[str, Any], place: _Workplac
     ]
 
 
-def _mending(read: Callable[[], T], plan: Plan, results: dict[str, Any], engine: Engine) -> T:
+def _mending[T](read: Callable[[], T], plan: Plan, results: dict[str, Any], engine: Engine) -> T:
     """What `read` returns. If it finds a stored array damaged, `results` are computed again."""
     while True:
         try:

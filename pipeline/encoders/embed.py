@@ -7,7 +7,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 from dask.system import CPU_COUNT
@@ -25,8 +25,6 @@ from embedgeom.schemas.encoding import Encoding
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import digest
 from embedgeom.schemas.space import Tag
-
-T = TypeVar("T")
 
 FILES_HASHED_A_TASK = 1024
 BATCHES_A_TASK = 4
@@ -253,7 +251,7 @@ def _compute(
     return reasons
 
 
-def _tasks(values: Sequence[T], most: int) -> list[Sequence[T]]:
+def _tasks[T](values: Sequence[T], most: int) -> list[Sequence[T]]:
     """At most `most` values a task, and fewer where that would leave cores idle."""
     size = min(most, math.ceil(len(values) / (4 * CPU_COUNT)) or 1)
     return [values[start : start + size] for start in range(0, len(values), size)]

@@ -6,14 +6,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.schemas.records import Array, digest
-
-T = TypeVar("T")
 
 # Beyond this, a frugal cache keeps only the two values used last, however much memory there is.
 _COMFORTABLE_BYTES = 2**29
@@ -76,7 +74,7 @@ class Cache:
             return self.keep(array, 0, lambda: OnDisk(array, blocks()), budget)
         return self.keep(array, array.nbytes, lambda: assemble(array, len(array), blocks()), budget)
 
-    def keep(self, key: Any, nbytes: int, make: Callable[[], T], budget: int) -> T:
+    def keep[T](self, key: Any, nbytes: int, make: Callable[[], T], budget: int) -> T:
         name = digest(key)
         with self._lock:
             entry = self._entries.setdefault(name, _Entry(nbytes))

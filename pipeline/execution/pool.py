@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from embedgeom.execution.gpus import Card
 from embedgeom.execution.worker import Resources
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Pool:
         """The tasks to hand it at once. Dask orders its own; threads take them as they come."""
         return self.slots if self.client is None else math.inf
 
-    def submit(self, task: Callable[[], T], priority: int, home: int | None) -> Future[T]:
+    def submit[T](self, task: Callable[[], T], priority: int, home: int | None) -> Future[T]:
         """Dask runs the highest priority first and, where it can, on the worker numbered `home`."""
         if self.client is None:
             return self.executor.submit(task)

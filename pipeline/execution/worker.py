@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +25,6 @@ from embedgeom.schemas.records import Array, Damaged, Part, Record, digest
 from embedgeom.storage.outages import Outage, as_outage
 from embedgeom.storage.store import Store, step_folder
 from embedgeom.storage.urls import redacted
-
-T = TypeVar("T")
-Item = TypeVar("Item")
 
 # An array this small travels inside its record, which is quicker than a Zarr array of its own.
 _INLINE_BYTES = 2**15
@@ -175,7 +172,7 @@ class ShardContext:
                 values, rows = _take_once(values.__getitem__, rows)
         return self.xp.asarray(values), self.xp.asarray(np.ascontiguousarray(rows))
 
-    def keep(self, key: Any, nbytes: int, make: Callable[[], T]) -> T:
+    def keep[T](self, key: Any, nbytes: int, make: Callable[[], T]) -> T:
         budget = self.resources.kept_memory >> self.halvings
         if self.device == "cpu":
             return _kept["cpu"].keep(key, nbytes, make, budget)
@@ -203,7 +200,7 @@ class ShardContext:
             part = Part(len(host), path=self.store.write_array(step_folder(self.step_key), host))
         return Array(host.shape, host.dtype.str, (part,))
 
-    def map(self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+    def map[T, Item](self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
         if (threads := self.threads) == 1:
             return [function(item) for item in items]
         with ThreadPoolExecutor(threads) as pool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -141,5 +141,5 @@ class Folder:
     names: Sequence[str]
 
 
-Contents: TypeAlias = Array | Bundle | Table | Network | Folder
-Reader: TypeAlias = Callable[[Request], Contents]
+type Contents = Array | Bundle | Table | Network | Folder
+type Reader = Callable[[Request], Contents]

@@ -111,7 +111,7 @@ def _is_items_file(url: str, table: Table, request: Request) -> bool:
     numbered = sum(str(name)[-1:].isdigit() for name in cells.columns[is_numeric])
     if numbered > 1 and 2 * numbered > is_numeric.sum():
         return False
-    return is_numeric.sum() < 2 or any(word in _stem(url).lower() for word in _ITEMS_STEMS)
+    return int(is_numeric.sum()) < 2 or any(word in _stem(url).lower() for word in _ITEMS_STEMS)
 
 
 def _space_block(name: str, space: _Input, items_files: Sequence[str]) -> tuple[str, Source | None]:

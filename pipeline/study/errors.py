@@ -1,7 +1,7 @@
 """From pydantic's list of problems to one message that names the key and the fix."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -10,8 +10,6 @@ from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.study import PairRule, Study, StudySpace
 from embedgeom.storage.urls import redacted
 
-M = TypeVar("M", bound=BaseModel)
-
 _NESTED: dict[str, type[BaseModel]] = {
     "space": StudySpace,
     "pairs": PairRule,
@@ -19,7 +17,9 @@ _NESTED: dict[str, type[BaseModel]] = {
 }
 
 
-def validated(model: type[M], fields: Any, origin: str, table: str | None = None) -> M:
+def validated[M: BaseModel](
+    model: type[M], fields: Any, origin: str, table: str | None = None
+) -> M:
     try:
         return model.model_validate(fields)
     except ValidationError as error:

@@ -13,7 +13,6 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from embedgeom.jobs.kernels.compiled import Function
 from embedgeom.jobs.kernels.types import Floats
 
 WORD_BITS = 64
@@ -26,7 +25,7 @@ _BARE: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wr
 WORD = ir.IntType(64)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """A part of a kernel. It may not allocate, and in return counts no references to arrays."""
     return cast(Function, njit(forceinline=True, error_model="numpy", **_BARE)(function))
 

@@ -108,7 +108,9 @@ def concordance(a: Floats, b: Floats, sample: Sample) -> tuple[float, float]:
     is_whole = a.size == sample.n_units**2
     is_pair = (np.less if is_whole else np.not_equal)(sample.sources[:, None], sample.columns)
     each = np.zeros(a.shape)
-    tau, each[is_pair] = influence.influences(*(mean_ranks(x[is_pair]) for x in (a, b)), "tau_a")
+    tau, each[is_pair] = influence.influences(
+        mean_ranks(a[is_pair]), mean_ranks(b[is_pair]), "tau_a"
+    )
     return tau, _sampling_error([each.sum(axis=1), each.sum(axis=0)], a.size, sample.n_units)
 
 

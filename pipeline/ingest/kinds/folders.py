@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,6 @@ from embedgeom.ingest.names import column_order, is_index, listing
 from embedgeom.ingest.source import Rows, with_columns
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage.urls import suffix
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +90,7 @@ def _inside(folder: Request, name: str) -> Request:
     return replace(folder, url=f"{folder.url}/{name}")
 
 
-def _read_each(
+def _read_each[T](
     read: Callable[[Request], T], folder: Request, names: Iterable[str]
 ) -> Iterator[tuple[str, T]]:
     """Those that have rows."""
