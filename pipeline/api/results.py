@@ -15,6 +15,14 @@ class Results(RunTables):
         """As the command's: 1 if a step or the report failed, and otherwise 0."""
         return int(bool(self.failed or self.report_error))
 
+    @property
+    def findings(self) -> list[str]:
+        """The sentences that open the report, as text."""
+        from embedgeom.report.data import Data
+        from embedgeom.report.findings import findings
+
+        return findings(Data(self))
+
     def __repr__(self) -> str:
         return f"<Results {redacted(self.folder)}: {', '.join(self.tables)}>"
 
