@@ -22,9 +22,11 @@ HALF_SAMPLES = 30
 
 def simulate(rng, n_subjects, n_items, n_labels=None, noise=1.0):
     """Condensed distances: each subject's, and each model's."""
-    traits = rng.normal(size=(3, n_labels or n_items, 3))
-    if n_labels:
-        traits = traits[:, np.arange(n_items) % n_labels] + rng.normal(size=(3, n_items, 3)) / 3
+    traits = rng.normal(size=(3, n_items, 3))
+    if n_labels:  # Not for `none`: a model that knew the labels would truly beat chance.
+        traits[:2] = (
+            traits[:2, np.arange(n_items) % n_labels] + rng.normal(size=(2, n_items, 3)) / 3
+        )
     a, b, none = traits
     subjects = []
     # A lone matrix is all that its errors speak of, so its weights stay as they are.
@@ -127,7 +129,8 @@ def main(parts):
             show(f"{method}, {n_subjects} subjects, {n_items} items {more}, 1,000 runs", found)
     for measure in GRAPH_MEASURES:
         if "graphs" in parts or measure in parts:
-            show(f"{measure}, 5 subjects, 60 items, 100 runs", rates(measure, 5, 60, 100))
+            runs = 400 if measure == "heat" else 100  # It comes nearest to the limits.
+            show(f"{measure}, 5 subjects, 60 items, {runs} runs", rates(measure, 5, 60, runs))
     for n_labels, size in ((40, 5), (8, 25)) if "labels" in parts else ():
         for measure, found in label_rates(n_labels, size, 300):
             show(f"{measure}, {n_labels} labels of {size}, 300 runs", found)

@@ -1,8 +1,8 @@
 """Whether one space is better than another: nearer to a reference, or at telling labels apart."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import combinations
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import pyarrow.compute as pc
@@ -11,20 +11,17 @@ from pydantic import Field
 from embedgeom.jobs import registry
 from embedgeom.jobs.inference import explained, label_contrasts, uncertainty
 from embedgeom.jobs.inference.explained import GRAPH_MEASURES, Explained, SubjectsSettings
+from embedgeom.jobs.inference.rivals import Shared, meetings
 from embedgeom.jobs.inference.subjects import DIRECT
 from embedgeom.jobs.job import Job, Outcome, Row, Settings
 from embedgeom.jobs.kernels.stats import crossed
 from embedgeom.jobs.kernels.stats.anova import benjamini_hochberg
 from embedgeom.jobs.kernels.types import Floats
 from embedgeom.jobs.pairs.rsa import RsaSettings
-from embedgeom.jobs.spaces import Dataset, Labels, Pair, Space
+from embedgeom.jobs.spaces import Dataset, Pair, Space
 from embedgeom.jobs.steps import Context, NotApplicable, Note, Step, step
-from embedgeom.jobs.units import subset
 from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.schemas.tables import DATASET, VARIANT, Table, count, number, text
-
-Sides = tuple[Space, Space]
-"""A reference and another space, cut to their units."""
 
 
 class ContrastsSettings(Settings):
@@ -38,7 +35,7 @@ def of(dataset: Dataset) -> Step | None:
     names = _measures(dataset)
     keys: list[Row] = []
     steps: dict[str, Step] = {}
-    notes: dict[str, Note] = {}
+    notes: list[Note] = []
 
     def add(reference: str | None, name: str, a: Space, b: Space, *found: Step) -> None:
         steps.update({each.key: each for each in found})
@@ -49,21 +46,20 @@ def of(dataset: Dataset) -> Step | None:
     for reference in _references(dataset):
         direct = "rsa_direct" if reference.stack is None else DIRECT
         wanted = [direct if name in ("rsa_direct", DIRECT) else name for name in names]
-        for first, second in combinations(_sides(dataset, reference, notes), 2):
-            a, b = first[1], second[1]
-            for name in (name for name in dict.fromkeys(wanted) if name in _of_pairs()):
+        wanted = [name for name in dict.fromkeys(wanted) if name in registry.measures("pairs")]
+        for units, a, b in _meetings(dataset, reference, notes):
+            for name in wanted:
                 try:
-                    both = _on_shared_units(first, second)
-                    labels = next(filter(None, (s.labels for side in both for s in side)), None)
-                    add(reference.name, name, a, b, *(plan(*side, name, labels) for side in both))
+                    add(reference.name, name, a, b, plan(units, a, name), plan(units, b, name))
                 except NotApplicable as reason:
                     message = f"Some contrasts in {name} are missing. {reason.note.message}"
-                    notes[message] = Note(reason.note.code, message)
+                    notes.append(Note(reason.note.code, message))
     by_labels = [name for name in names if name in label_contrasts.MEASURES]
-    for found in label_contrasts.contrasted(dataset.spaces, by_labels):
+    for found in label_contrasts.contrasted(dataset, by_labels, notes) if by_labels else ():
         add(None, *found)
     if keys or notes:
-        return _contrast(keys, tuple(steps), [*steps.values()], [*notes.values()])
+        distinct = {note.message: note for note in notes}
+        return _contrast(keys, tuple(steps), [*steps.values()], [*distinct.values()])
     if dataset.is_named:
         raise NotApplicable(
             "no_contrasts", "Needs two spaces that pair with a third, or that share labelled items."
@@ -71,13 +67,9 @@ def of(dataset: Dataset) -> Step | None:
     return None
 
 
-def _of_pairs() -> list[str]:
-    return list(registry.measures("pairs"))
-
-
 def _measures(dataset: Dataset) -> Sequence[str]:
     names = dataset.config[ContrastsSettings].measures
-    known = [*_of_pairs(), *label_contrasts.MEASURES]
+    known = [*registry.measures("pairs"), *label_contrasts.MEASURES]
     for name in set(names or ()) - set(known):
         hint = suggestion(name, known)
         raise InputError(f"contrasts.measures: {name!r} cannot be contrasted. {hint}")
@@ -101,38 +93,45 @@ def _references(dataset: Dataset) -> Sequence[Space]:
     return next(filter(None, choices), spaces if dataset.is_named else ())
 
 
-def _sides(dataset: Dataset, reference: Space, notes: dict[str, Note]) -> Iterator[Sides]:
+def _meetings(
+    dataset: Dataset, reference: Space, notes: list[Note]
+) -> Iterator[tuple[Space, Space, Space]]:
+    """The reference, with the labels to resample by, and two spaces that it is paired with."""
     pairs = [pair for pair in dataset.pairs if reference in (pair.whole_a, pair.whole_b)]
+    units, models = [], []
     for pair in pairs if len(pairs) > 1 else ():
         try:
-            yield (pair.a, pair.b) if pair.whole_a is reference else (pair.b, pair.a)
+            own, model = (pair.a, pair.b) if pair.whole_a is reference else (pair.b, pair.a)
         except NotApplicable as reason:
-            notes[reason.note.message] = reason.note
+            notes.append(reason.note)
+            continue
+        units.append(replace(own, labels=own.labels or model.labels))
+        models.append(model)
+    return meetings(units, models, partial(_shared_rows, notes), notes, is_named=dataset.is_named)
 
 
-def _on_shared_units(first: Sides, second: Sides) -> tuple[Sides, Sides]:
-    ours, theirs = first[0].item_names, second[0].item_names
-    if ours.equals(theirs):
-        return first, second
-    partners = pc.index_in(ours, theirs).fill_null(-1).to_numpy()
+def _shared_rows(notes: list[Note], a: Space, b: Space) -> Shared:
+    partners = pc.index_in(a.item_names, b.item_names).fill_null(-1).to_numpy()
     rows = np.flatnonzero(partners >= 0)
-    if not len(rows) or first[0].is_by_label != second[0].is_by_label:
-        names = f"{first[1].name!r} and {second[1].name!r}"
-        raise NotApplicable("too_few_units", f"{names} meet {first[0].name!r} on different units.")
-    reference = subset(first[0], rows)
-    return (reference, subset(first[1], rows)), (reference, subset(second[1], partners[rows]))
+    if len(rows) and a.is_by_label == b.is_by_label:
+        return rows, partners[rows]
+    message = f"Some spaces meet {a.name!r} on different units, so they are not contrasted."
+    notes.append(Note("too_few_units", message))
+    return None
 
 
-def _explained(reference: Space, model: Space, name: str, labels: Labels | None) -> Step:
+def _explained(reference: Space, model: Space, name: str) -> Step:
     config = reference.config
     method = (config[SubjectsSettings] if reference.stack else config[RsaSettings]).method
     has_tables = reference.stack or "graph" not in (reference.kind, model.kind)
     if name in (DIRECT, "rsa_direct") or (name in GRAPH_MEASURES and has_tables):
-        return explained.of(reference, model, name, method, labels)
+        return explained.of(reference, model, name, method, reference.labels)
     pair = Pair(reference, model, lambda: (reference, model))
     whole = uncertainty.job_of(name)(pair)
     count = config[SubjectsSettings].half_samples
-    if (halves := uncertainty.on_halves(pair, name, whole, count, "contrasts.measures")) is None:
+    groups = crossed.groups_of(pair.n, reference.labels.codes if reference.labels else None)
+    draws = (crossed.half_of(groups, config.seed, number) for number in range(count))
+    if (halves := uncertainty.on_halves(pair, name, whole, draws, "contrasts.measures")) is None:
         raise NotApplicable("too_few_units", "It cannot be measured on half of the units.")
     return _from_halves(whole, halves, name, pair.n)
 
@@ -153,12 +152,13 @@ def _contrast(
 ) -> Outcome:
     by_key = dict(zip(step_keys, found, strict=True))
     beats_chance = {key: each.p(context) for key, each in by_key.items()}
+    moves_of = {key: context.read(each.moves) for key, each in by_key.items()}
     rows = []
     for key in keys:
         a, b = (by_key[each] for each in key["steps"])
         moves = np.empty((len(a.values), 0))
         if a.moves.shape == b.moves.shape:
-            moves = context.read(a.moves) - context.read(b.moves)
+            moves = np.subtract(*map(moves_of.__getitem__, key["steps"]))
         estimate = crossed.estimate(a.values - b.values, moves)
         row = {name: value for name, value in key.items() if name != "steps"}
         row |= {"difference": estimate.value, "se": estimate.se, "p": estimate.p(sides=2)}
@@ -201,7 +201,7 @@ JOB = Job(
                 "q": number(
                     "`p`, adjusted for the reference's contrasts (Benjamini and Hochberg)."
                 ),
-                "value_a": number("The first space's measure, on the units that all have."),
+                "value_a": number("The first space's measure, on the units that both have."),
                 "value_b": number("The second's."),
                 "p_a": number("The one-sided p that the first is no better than chance."),
                 "p_b": number("The same for the second."),

@@ -72,6 +72,8 @@ class Ceilings(Record):
 
     low: Floats
     high: Floats
+    sampling_se: float | None
+    """The larger of their means' errors from using a sample of the units, if that is known."""
 
 
 class Viewing(Record):
@@ -130,10 +132,11 @@ def ceilings(stack: Space, measure: str, method: Method) -> Step:
     """The step whose result is `Ceilings`, on the units that `of` would use."""
     rows = _sample(stack, measure)
     subjects = [subset(each, rows) for each in _checked(stack.subjects, measure)]
+    sizes = len(rows), stack.n
     if measure in GRAPH_MEASURES:
-        found = _ceilings([*map(rsa.distances, subjects)], _viewing(stack, measure, method))
+        found = _ceilings([*map(rsa.distances, subjects)], _viewing(stack, measure, method), *sizes)
     else:
-        found = _ceilings([_scores(each, method) for each in subjects], method)
+        found = _ceilings([_scores(each, method) for each in subjects], method, *sizes)
     return found.costing(memory=60 * len(rows) ** 2, flops=3000 * len(subjects) * len(rows) ** 2)
 
 
@@ -218,16 +221,24 @@ def _compare(context: Context, model: Views, subjects: Sequence[Views], how: Vie
     return Explained(values, moves, int(n_units[0]), chance, chance_moves, sign)
 
 
-@step("subjects", version=1)
+@step("subjects", version=2)
 def _ceilings(
-    layout: Layout, subjects: Sequence[Array | Prepared], how: Viewing | Method
+    layout: Layout,
+    subjects: Sequence[Array | Prepared],
+    how: Viewing | Method,
+    n_used: int,
+    n_units: int,
 ) -> Rounds[Ceilings]:
     """From tables for a graph measure, and from scores for a correlation."""
     arrays = [each.values if isinstance(each, Prepared) else each for each in subjects]
     total, group = yield from single_shard(_pool, arrays, how)
     batches = [[each] for each in arrays] if isinstance(how, Viewing) else _batches(layout, arrays)
-    found = yield [Shard(_against_group, batch, total, group, how) for batch in batches]
-    return Ceilings(*np.concatenate(found).T.copy())
+    n_moved = n_used * (n_used < n_units and not isinstance(how, Viewing))
+    found = yield [Shard(_against_group, batch, total, group, how, n_moved) for batch in batches]
+    ends = np.concatenate(found).swapaxes(0, 1)
+    error = max(crossed.sampling_error(end[:, 1:], n_used, n_units) for end in ends)
+    low, high = ends[..., 0].copy()
+    return Ceilings(low, high, error if n_moved or n_used == n_units else None)
 
 
 def _share(context: Context, subject: Array, how: Viewing | Method) -> Floats:
@@ -248,15 +259,24 @@ def _pool(context: Context, subjects: Sequence[Array], how: Viewing | Method) ->
 
 
 def _against_group(
-    context: Context, subjects: Sequence[Array], total: Array, group: Array, how: Viewing | Method
+    context: Context,
+    subjects: Sequence[Array],
+    total: Array,
+    group: Array,
+    how: Viewing | Method,
+    n_moved: int,
 ) -> Floats:
-    found = []
+    """For each subject and ceiling: the value, and then how `n_moved` units each move it."""
+    found: list[list[tuple[float, ...]]] = []
     for subject in subjects:
         own = _share(context, subject, how)
         groups = _pooled(context.read(total) - own, how), context.read(group)
         if isinstance(how, Viewing):
             own = how.of(own)
-            found.append([how.compare(own, each)[0] for each in groups])
+            found.append([how.compare(own, each)[:1] for each in groups])
+        elif n_moved:
+            both = (influence.influences(own, each, how) for each in groups)
+            found.append([(r, *influence.jackknife(e, np.arange(n_moved))) for r, e in both])
         else:
-            found.append([influence.correlation(own, each, how) for each in groups])
+            found.append([(influence.correlation(own, each, how),) for each in groups])
     return np.array(found)

@@ -3,57 +3,40 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import combinations
 
 import numpy as np
 import pyarrow.compute as pc
 
 from embedgeom.jobs.inference.explained import Explained
+from embedgeom.jobs.inference.rivals import Shared, meetings
 from embedgeom.jobs.kernels.labels import errors, rates
-from embedgeom.jobs.kernels.types import Ints
 from embedgeom.jobs.labels import all_trials, listed_trials, retrieval
 from embedgeom.jobs.labels import gauge as gauges
 from embedgeom.jobs.labels.gauge import Gauge
 from embedgeom.jobs.labels.retrieval import Ranked
 from embedgeom.jobs.labels.scores import Scored
 from embedgeom.jobs.labels.verification import VerificationSettings
-from embedgeom.jobs.spaces import Space
-from embedgeom.jobs.steps import Context, NotApplicable, Step, step
-from embedgeom.jobs.units import subset
+from embedgeom.jobs.spaces import Dataset, Space
+from embedgeom.jobs.steps import Context, NotApplicable, Note, Step, step
 
 MEASURES = ("rank1", "mean_ap", "verification_eer")
 
 
 def contrasted(
-    spaces: Sequence[Space], measures: Sequence[str]
+    dataset: Dataset, measures: Sequence[str], notes: list[Note]
 ) -> Iterator[tuple[str, Space, Space, Step, Step]]:
     """For each measure and two spaces that share labelled items: each one's `Explained`."""
-    usable = [s for s in spaces if s.labels or s.config[VerificationSettings].trials is not None]
-    planned, firsts = cache(_of), list[Space]()
-    # Spaces with the same items share the work of comparing them with others'.
-    twin = {}
-    for space in usable:
-        twin[space] = next((first for first in firsts if _are_twins(first, space)), space)
-        firsts += [space] * (twin[space] is space)
-    shared = cache(_shared_rows)
-    for a, b in combinations(usable, 2):
-        sides = [a, b]
-        if twin[a] is not twin[b]:
-            if (rows := shared(twin[a], twin[b])) is None:
-                continue
-            sides = [*map(subset, sides, rows)]
+    usable = [
+        s for s in dataset.spaces if s.labels or s.config[VerificationSettings].trials is not None
+    ]
+    planned = cache(_of)
+    for _, a, b in meetings(usable, usable, _shared_rows, notes, is_named=dataset.is_named):
         for name in measures:
             with suppress(NotApplicable):  # The measure's own job leaves the note.
-                yield name, a, b, planned(sides[0], name), planned(sides[1], name)
+                yield name, a, b, planned(a, name), planned(b, name)
 
 
-def _are_twins(a: Space, b: Space) -> bool:
-    if a.labels is None or b.labels is None:
-        return a.labels is b.labels and a.item_names.equals(b.item_names)
-    return np.array_equal(a.labels.codes, b.labels.codes) and a.item_names.equals(b.item_names)
-
-
-def _shared_rows(a: Space, b: Space) -> tuple[Ints, Ints] | None:
+def _shared_rows(a: Space, b: Space) -> Shared:
     """The items that both have, with the same label. Without ids, only equal counts pair rows."""
     has_ids = a.ids is not None and b.ids is not None
     if not (a.labels and b.labels and (has_ids or a.n + a.n_dropped == b.n + b.n_dropped)):

@@ -24,9 +24,13 @@ def of_space(space: Space) -> Step:
     return _describe(found, space.n, space.config[SubjectsSettings].max_units)
 
 
-@step("subjects", version=1)
+@step("subjects", version=2)
 def _describe(context: Context, found: Ceilings, n_units: int, most: int) -> Outcome:
-    values = {"n_subjects": len(found.low), **_means(found)}
+    values = {
+        "n_subjects": len(found.low),
+        **_means(found),
+        "ceiling_sampling_se": found.sampling_se,
+    }
     message = f"The ceilings come from a sample of {most:,} of the {n_units:,} items."
     return Outcome(values, notes=[Note("sampled", message)] * (n_units > most))
 
@@ -116,6 +120,11 @@ JOB = Job(
             "n_subjects": count("Subjects in the stack."),
             "ceiling_low": measure("A subject's mean correlation with the others.", _CONSTANT),
             "ceiling_high": measure("The same with all, itself included.", _CONSTANT),
+            "ceiling_sampling_se": Column(
+                "float64",
+                "Their error from sampling the items; 0 if all are used.",
+                undefined=_CONSTANT,
+            ),
         },
         "pairs": {
             DIRECT: measure("The mean of the correlations with each subject.", _CONSTANT),

@@ -1,6 +1,6 @@
 """Intervals for pair measures from half-samples of the units, and their values at chance."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -98,7 +98,8 @@ def of(pair: Pair) -> Step:
         if half_samples or permutations:
             drawn = _draw(sample, Resampling(name, sample.n, half_samples, permutations, seed))
         if has_interval and not is_cheap:
-            halves = on_halves(pair, name, whole, settings.half_samples, "uncertainty.intervals")
+            each = (resampling.half_sample(pair.n, seed, at) for at in range(settings.half_samples))
+            halves = on_halves(pair, name, whole, each, "uncertainty.intervals")
         wholes[name] = whole
         draws.append(drawn)
         reruns.append(halves)
@@ -115,9 +116,10 @@ def _cut(pair: Pair, rows: Ints) -> Pair:
     return Pair(pair.whole_a, pair.whole_b, lambda: (subset(pair.a, rows), subset(pair.b, rows)))
 
 
-def on_halves(pair: Pair, name: str, whole: Step, count: int, setting: str) -> Step | None:
+def on_halves(
+    pair: Pair, name: str, whole: Step, rows: Iterable[Ints], setting: str
+) -> Step | None:
     """The step whose result is the measure on each half-sample."""
-    rows = (resampling.half_sample(pair.n, pair.config.seed, number) for number in range(count))
     try:
         halves = [job_of(name)(_cut(pair, each)) for each in rows]
     except NotApplicable:

@@ -2,8 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.spatial.distance import squareform
 
 import embedgeom
+from embedgeom.jobs.spaces import Dataset
+from embedgeom.planning import planner
 from support.subjects import simulate
 
 STACK, MODELS = simulate()
@@ -102,3 +105,45 @@ def test_mistakes_are_refused():
         run(contrasts={"measures": ["rank_1"]})
     with pytest.raises(embedgeom.InputError, match="Needs two spaces that pair with a third"):
         embedgeom.contrasts(MODELS)
+
+
+def test_half_samples_move_whole_labels():
+    labels = np.arange(120) // 3
+    people, models = (
+        squareform(STACK.mean(axis=0)),
+        {name: MODELS[name] for name in ("all", "half")},
+    )
+    copies = {name: each[labels] for name, each in models.items()}, people[labels][:, labels]
+    options = {"measures": ["cka"], "half_samples": 10, "match": "row", **RAW}
+    once, labelled = (
+        embedgeom.contrasts(*sources, **more, **options).contrasts.se[0]
+        for sources, more in (
+            ((models, people), {}),
+            (copies, {"labels": [f"{at:02}" for at in labels]}),
+        )
+    )
+    assert labelled == pytest.approx(once)
+
+
+@pytest.mark.parametrize("reference", [None, "people"])
+def test_by_default_many_lists_of_items_are_not_each_measured_against_all(reference, monkeypatch):
+    ids = pd.Index([f"id{at:02}" for at in range(40)], name="item")
+    frame = pd.DataFrame(MODELS["all"], ids).add_prefix("d")
+    frame = frame if reference else frame.assign(label=["x", "y"] * 20)
+    spaces = [{"name": f"m{at}", "source": frame[min(at, 7) :]} for at in range(3, 9)]
+    spaces += [{"name": "people", "source": frame}] * bool(reference)
+    pairs = {"against": reference} if reference else []
+    study = {"jobs": ["contrasts"], "pairs": pairs, "match": "item"}
+
+    def contrasted(spaces):
+        results = embedgeom.run(embedgeom.Study(space=spaces, **study))
+        table = results.table("contrasts")
+        return set(zip(table.space_a, table.space_b, strict=True)), set(results.table("notes").code)
+
+    assert len(contrasted(spaces)[0]) == 6 * 5 / 2
+    # As a default job, without the time that all the others would take.
+    monkeypatch.setattr(planner, "Dataset", lambda *given, is_named: Dataset(*given, False))
+    found, notes = contrasted(spaces)
+    assert found == {("m7", "m8")}
+    assert "not_contrasted" in notes
+    assert len(contrasted(spaces[1:])[0]) == 5 * 4 / 2

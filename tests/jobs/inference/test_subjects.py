@@ -121,14 +121,18 @@ def test_subjects_as_vectors_are_each_normalised_alone():
 
 def test_a_sample_says_how_far_it_may_lie_from_the_whole():
     stack, models = simulate(400, 3)
-    whole = embedgeom.subjects(stack, models["half"], **RAW).rsa_subjects
+    whole = embedgeom.subjects(stack, models["half"], **RAW)
     with pytest.warns(embedgeom.MeasureWarning, match="sample of 100 of the 400"):
-        samples = pd.concat(
-            embedgeom.subjects(stack, models["half"], max_units=100, seed=seed, **RAW).explained
+        runs = [
+            embedgeom.subjects(stack, models["half"], max_units=100, seed=seed, **RAW)
             for seed in range(12)
-        )
+        ]
+    samples = pd.DataFrame({**run.explained.iloc[0], **run.values} for run in runs)
     assert set(samples.n_units) == {100}
-    assert 0.5 < np.sqrt(np.mean(((samples.value - whole) / samples.sampling_se) ** 2)) < 1.6
+    for name, error in (("rsa_subjects", "sampling_se"), ("ceiling_low", "ceiling_sampling_se")):
+        misses = (samples[name] - whole.values[name]) / samples[error]
+        assert 0.5 < np.sqrt(np.mean(misses**2)) < 1.6
+    assert whole.ceiling_sampling_se == whole.explained.sampling_se[0] == 0
 
 
 def test_copies_of_an_item_add_no_certainty_once_they_are_labelled():
