@@ -19,8 +19,6 @@ import embedgeom
 from support import manifolds
 from support.manifolds import placed, spheres
 
-TOLERANCE = 0.08
-
 # A shape, and the length of the noise that is added to each row.
 SHAPES = {
     "5-cube": (manifolds.cube, 0.1),
@@ -42,6 +40,7 @@ SHAPES = {
     "Ten flat clusters": (manifolds.flat_clusters, 0.1),
     "3-sphere, noise unequal by row": (partial(spheres, dimensions=[3]), 0.2),
     "3-sphere, noise unequal by column": (partial(spheres, dimensions=[3]), 0.2),
+    "Rippled sheet": (manifolds.ripples, 0.1),
 }
 
 _DADAPY = """
@@ -113,16 +112,18 @@ def shapes(options):
 
 
 def sizes(options):
-    head("Rows", "Width", "Right `id_pca`", "Null H", f"H off by over {TOLERANCE}", "Largest error")
-    for n, width in itertools.product(options.rows, options.widths):
-        right, errors = 0, pd.Series(dtype=float)
+    head("Rows", "Width", "Shapes", "Largest error of H", "Wrong `id_pca`", "Null H")
+    for n, width in (map(int, size.split("x")) for size in options.sizes):
+        wrong, errors = [], pd.Series(dtype=float)
         for name in options.shapes:
             shape, *rows = sample(name, n, width, options.seed)
             found = measured(*rows)
-            right += found.id_pca == shape.m
+            if found.id_pca != shape.m:
+                wrong.append(f"{name} ({shown(found.id_pca, 0)})")
             errors[name] = abs(found.mean_curvature - np.median(shape.mean))
-        counts = f"{right} of {len(errors)}", errors.isna().sum(), (errors > TOLERANCE).sum()
-        line(f"{n:,}", f"{width:,}", *counts, f"{errors.max():.3f}, {errors.idxmax()}")
+        largest = (f"{error:.3f} ({name})" for name, error in errors.dropna().nlargest(3).items())
+        lists = largest, wrong, errors.index[errors.isna()]
+        line(f"{n:,}", f"{width:,}", len(errors), *map("; ".join, lists))
 
 
 def errors(options):
@@ -200,8 +201,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--rows", nargs="+", type=int, default=[2000, 20_000, 100_000])
-    parser.add_argument("--widths", nargs="+", type=int, default=[16, 128, 1024])
+    every_size = ["2000x16", "2000x1024", "20000x256", "100000x16", "100000x1024"]
+    parser.add_argument("--sizes", nargs="+", default=every_size, metavar="ROWSxWIDTH")
     parser.add_argument("--data", type=Path, help="holds lfw_facenet, ami_xvectors and mfeat")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

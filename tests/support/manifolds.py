@@ -49,6 +49,14 @@ def saddle(rng, n):
     return Shape(np.column_stack([x, y, x * y]), 2, np.abs(x * y) / metric**1.5, -2 / metric**2)
 
 
+def ripples(rng, n, height=0.01, frequency=30):
+    """A sheet that bends sharply, but only over short distances."""
+    x, y = rng.uniform(-1, 1, (2, n))
+    rise, slope = height * np.sin(frequency * x), height * frequency * np.cos(frequency * x)
+    mean = frequency**2 * np.abs(rise) / (1 + slope**2) ** 1.5 / 2
+    return Shape(np.column_stack([x, y, rise]), 2, mean, 0)
+
+
 def swiss_roll(rng, n):
     t, height = 1.5 * np.pi * rng.uniform(1, 3, n), rng.uniform(0, 21, n)
     rows = np.column_stack([t * np.cos(t), height, t * np.sin(t)]) / 5
