@@ -52,13 +52,16 @@ _PLAIN_K = 120
 # A curvature is published if its standard error is at most this share of it, or of 1 / radius.
 _LARGEST_ERROR, _LARGEST_FLAT_ERROR = 0.1, 0.04
 
+# Above this `Bend.blur`, noise takes over 7% from the curvature of a cylinder.
+_LARGEST_BLUR = 0.03
+
 _DOUBTS = {
     "no_gap": "no clear gap in the local spectra says which directions are tangent",
     "thick": "noise is nearly as wide as the tangent",
     "hidden": "one of the leading directions could be a normal",
 }
 
-_COLUMNS = ("mean_square", "form_square", "log10_gauss", "radius", "fit")
+_COLUMNS = ("mean_square", "form_square", "log10_gauss", "radius", "fit", "blur")
 
 
 class _Model(Record):
@@ -95,7 +98,7 @@ def of(space: Space, k: int | None, m: int | None, count: int | Literal["all"] |
     )
 
 
-@step("curvature", version=2, dense=True)
+@step("curvature", version=3, dense=True)
 def _fit_anchors(
     layout: Layout,
     order: Shuffled,
@@ -268,7 +271,7 @@ def _summarise(
     notes: list[Note],
 ) -> Outcome:
     table, scale, m = context.read(fits), order.scale, model.m
-    mean_square, form_square, gauss, radii, r2 = table[:, : len(_COLUMNS)].T
+    mean_square, form_square, gauss, radii, r2, blur = table[:, : len(_COLUMNS)].T
     floor = scale**-2 if order.is_unit else 0.0
 
     def curvatures(mean_square: NDArray[Any], form_square: NDArray[Any]) -> dict[str, NDArray[Any]]:
@@ -293,7 +296,7 @@ def _summarise(
     }
     points = curvatures(*context.read(smoothed).T)
 
-    if obstacle := _obstacle(order, model, mean, error, radius, fit):
+    if obstacle := _obstacle(order, model, mean, error, radius, float(np.median(blur))):
         notes, values = [*notes, obstacle], dict.fromkeys(values, np.nan)
         if obstacle.code != "too_thick":
             points = dict.fromkeys(points, np.full(len(table), np.nan))
@@ -315,10 +318,11 @@ def _summarise(
 
 
 def _obstacle(
-    order: Shuffled, model: _Model, mean: float, error: float, radius: float, fit: float
+    order: Shuffled, model: _Model, mean: float, error: float, radius: float, blur: float
 ) -> Note | None:
     """Why the estimate cannot be published, if it cannot."""
-    if model.doubt == "thick" and fit <= 0 and mean > 3 * error and not order.is_unit:
+    is_thick = blur > _LARGEST_BLUR or (model.doubt == "thick" and not order.is_unit)
+    if is_thick and mean > 3 * error:
         return Note(
             "too_thick",
             "Curvature is null: the noise is about as thick as the bend is deep, and flattens it. "

@@ -32,6 +32,8 @@ class Bend(NamedTuple):
     log10_gauss: Floats
     radius: Floats
     fit: Floats
+    blur: Floats
+    """The noise's variance along H, times the squared curvature. It flattens the fit."""
     error: Floats
     """A rough mean squared error of H, by which to compare sizes of neighbourhood."""
     influence: Floats
@@ -105,6 +107,7 @@ def fit_graph(near: Neighborhoods, m: int, is_whole: bool, sphere: float) -> Ben
 
     # The weights squeeze a noisy sheet towards the anchor's height, which flattens it.
     squeeze = np.minimum(np.sum(weights * across**2, axis=1) / bandwidth, 0.5)
+    noise = bandwidth * squeeze / (1 - squeeze) * unit**2
     # A circle rises faster than its parabola, which steepens the fit.
     spread = weights * (reach - radius_square[:, None]) * reach
     lever = np.sum(spread * reach, axis=1) / np.maximum(2 * spread.sum(axis=1), ROUNDING)
@@ -117,6 +120,7 @@ def fit_graph(near: Neighborhoods, m: int, is_whole: bool, sphere: float) -> Ben
     gram *= factor[:, None, None]
     variance = factor * np.sum((pull * across) ** 2, axis=1)
     bias_square = np.maximum(np.einsum("bii->b", gram), 0) / m * doubt**2
+    blur = noise * _fourth_order(gram, m, is_whole)
     gram += sphere**2 * np.outer(trace, trace)
     least = np.maximum(2 * np.sqrt(m * variance), np.sqrt(ROUNDING) / unit)
     is_flat = thickness < 1e3 * ROUNDING
@@ -126,6 +130,7 @@ def fit_graph(near: Neighborhoods, m: int, is_whole: bool, sphere: float) -> Ben
         log10_gauss(_leading_shape(gram, m), least) if is_whole else np.full(len(gram), np.nan),
         unit * np.sqrt(radius_square),
         1 - held_out / np.where(is_flat, np.nan, thickness),
+        blur,
         variance + bias_square,
         2 * (factor * length)[:, None] * pull * across,
     )

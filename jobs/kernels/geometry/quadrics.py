@@ -109,6 +109,7 @@ def fit_quadrics(near: Neighborhoods, anchors: Tensor, span: int, m: int, is_who
         log10_gauss(np.einsum("bn,bnij->bij", leading, forms), least),
         unit * np.sqrt(variances[:, :m].sum(axis=1)),
         1 - noise.sum(axis=1) / variances[:, m:].sum(axis=1),
+        np.zeros(len(unit)),
         np.sum(influence**2, axis=1),
         influence,
     )

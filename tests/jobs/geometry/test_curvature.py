@@ -58,6 +58,17 @@ def test_a_thick_torus_shows_where_it_bends_but_not_how_much():
     assert np.corrcoef(found.points.scalar_curvature, shape.scalar)[0, 1] > 0.65
 
 
+def test_a_bend_that_noise_flattens_is_null_even_where_the_tangent_is_clear():
+    tube = manifolds.cylinder(rng(), 2000).rows
+    thin, thick = (
+        curvature(tube + noise * rng(1).normal(size=tube.shape)) for noise in (0.1, 0.25)
+    )
+    assert thin.mean_curvature == pytest.approx(0.5, rel=0.07)
+    assert thick.curvature_m == 2
+    assert np.isnan(thick.mean_curvature)
+    assert thick.points.mean_curvature.notna().all()
+
+
 def test_unit_rows_report_their_bend_beyond_the_sphere():
     """A 2-sphere of radius 0.6, on the unit 3-sphere."""
     rows = np.column_stack([spheres(rng(), 1500, [2], 0.6).rows, np.full(1500, 0.8)])
