@@ -113,7 +113,7 @@ def study(options):
 
 def cluster(options):
     """Every default job on two Dask-CUDA workers, which share a card if there is only one."""
-    file = study_file(options, "small", max(12, options.labels // 12), jobs=None)
+    file = study_file(options, "small", max(24, options.labels // 12), jobs=None)
     cards = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")[: gpus.count()]
     private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with ExitStack() as stack:

@@ -189,8 +189,11 @@ def index_library(device):
 
 @pytest.mark.usefixtures("index_library")
 @pytest.mark.parametrize("n", [3, 900])
-def test_approximate_neighbours_have_exact_distances(device, n):
+def test_approximate_neighbours_have_exact_distances(device, monkeypatch, n):
     x, k = noise(n, 6), min(10, n - 1)
+    # An exact search would otherwise mend whatever the index had missed.
+    for name in ("search_rounds", "search_rows"):
+        monkeypatch.setattr(search, name, None)
     distances, indices = embedgeom.knn(x, k, method="approximate", device=device, chunk_rows=300)
     np.testing.assert_allclose(distances, np.take_along_axis(cdist(x, x), indices, 1), rtol=1e-12)
     assert (indices == brute_force(x, k)[1]).mean() > 0.99
@@ -235,8 +238,11 @@ def test_a_large_table_is_handed_to_dask_s_cudf_backend(gpu, monkeypatch):
         with pytest.raises(embedgeom.InputError, match="dask-cudf"):
             results.table("points", backend="cudf")
         monkeypatch.setattr("embedgeom.tables.results.find_spec", lambda name: name)
-        backend = SimpleNamespace(read_parquet=lambda path: ("cudf", pd.read_parquet(path)))
+        asked = []
+        backend = SimpleNamespace(read_parquet=lambda path: asked.append(path) or "a cuDF frame")
         monkeypatch.setitem(dataframe_creation_dispatch._lookup, "cudf", backend)
-        kind, found = results.table("points", lazy=True, backend="cudf")
-        assert kind == "cudf"
+        assert results.table("points", lazy=True, backend="cudf") == "a cuDF frame"
+        assert results.table("points", lazy=True).npartitions == len(asked) == 1
+        found = pd.read_parquet(asked[0])
+    assert found.id_mle.notna().sum() == 60
     np.testing.assert_array_equal(found.id_mle, results.table("points").id_mle)
