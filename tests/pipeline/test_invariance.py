@@ -38,7 +38,7 @@ def measured(arrays, items=(ITEMS, ITEMS), jobs=JOBS, workers=None, kind=None, *
         for name, rows, about in zip("ab", arrays, items, strict=True)
     ]
     # These rows are too few for the default curvature, whose own tests try the same changes.
-    study |= {"gw": {"epsilon": 0.05}, "curvature": {"method": "pointwise"}}
+    study = {"gw": {"epsilon": 0.05}, "curvature": {"method": "pointwise"}} | study
     study = embedgeom.Study(space=spaces, jobs=jobs, **study)
     results = embedgeom.run(study, workers=workers)
     assert not results.failed
@@ -122,7 +122,6 @@ def test_integers_and_float16_equal_their_float64_copy(dtype, normalize):
 @pytest.mark.parametrize("make", [smooth, with_copies])
 def test_a_distance_matrix_gives_what_needs_no_vectors(make):
     found = measured([cdist(unit(x), unit(x)) for x in make()], kind="distance", chunk_rows=25)
-    expected = measured(
-        make(), jobs=["dimension", "spectrum", "mutual_knn", "verification", "retrieval"]
-    )
+    jobs = ["dimension", "spectrum", "cka", "gw", "mutual_knn", "verification", "retrieval"]
+    expected = measured(make(), jobs=jobs, gw={"epsilon": 0.05, "cost": "own"})
     assert_same(found, expected, ["width", "id_pca", "id_labels"])

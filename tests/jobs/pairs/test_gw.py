@@ -116,6 +116,10 @@ def test_geodesic_costs_are_shortest_paths_over_the_longest():
     options = {"k_min": 6, "k_max": 9, "lengths": "distance"}
     graphs = [embedgeom.neighbor_graph(rows, **options) for rows in (x, y[:30])]
     paths = [nx.floyd_warshall_numpy(graph, sorted(graph), "length") for graph in graphs]
+    assert np.isinf(paths[1]).any()
+    for table, graph in zip(paths, graphs, strict=True):
+        mean_edge = graph.size("length") / graph.size()
+        table[np.isinf(table)] = table[np.isfinite(table)].max() + mean_edge
     tables = [table / table.max() for table in paths]
     along = {"match": "none", "cost": "geodesic", "epsilon": mild_epsilon(*tables)}
     found = embedgeom.gw(x, y[:30], **along, **options)

@@ -154,7 +154,7 @@ def test_auto_gives_a_card_only_the_large_steps_and_starts_no_cluster_for_them(
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     monkeypatch.setattr(dask_workers, "local", None)
     steps = embedgeom.run(spaces(200, 2), jobs=["dimension", "cka"]).manifest["steps"]
-    assert {step["job"] for step in steps if step["device"] == "gpu"} == {"neighbors"}
+    assert {step["job"] for step in steps if step["device"] == "gpu"} == {"neighbors", "dimension"}
 
 
 def test_the_host_keeps_all_its_cores_beside_a_card(stand_in, monkeypatch):

@@ -4,7 +4,7 @@ import sys
 
 
 def test_only_a_first_use_says_that_it_compiles(tmp_path):
-    code = "import embedgeom; embedgeom.cka([1, 2, 4], [1, 3, 2], normalize='none')"
+    code = "import embedgeom; embedgeom.cka([1, 2, 4, 8, 9], [1, 3, 2, 7, 9], normalize='none')"
     env = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
     first, second = (
         subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True).stderr
