@@ -34,7 +34,7 @@ def after_search(job, x, **options):
     for _ in range(3):
         with one_call.session(job.JOB.name, {"x": x}, options) as active:
             (space,) = active.spaces
-            active.compute(lambda space=space: dimension.of(space))
+            active.compute(lambda space=space: dimension.by_distances(space))
             started = time.perf_counter()
             outcome = active.compute(lambda space=space: job.of(space))
             best = min(best, time.perf_counter() - started)
@@ -61,7 +61,9 @@ def one_space(x, parts):
         theirs, sample, means = loop_seconds(x, indices, outcome.values["curvature_m"])
         gap = np.median(np.abs(points["mean_curvature"][sample] / means - 1))
         report("curvature", ours, "SVD loop", theirs, 30, f"median difference {gap:.0e}")
-        report("robust", after_search(curvature, x)[0], "pointwise", ours, 0.5, "")
+        default = after_search(curvature, x)[0]
+        share = f"{default / ours:.2f} times as long with id_pca, of at most 2"
+        report("robust", default, "pointwise", ours, 0.5, share)
     if "spectrum" in parts:
         ours, outcome, _ = after_search(spectrum, x)
         theirs, values = timed(lambda: peers.spectrum(distances[:, :20], indices[:, :20]))
@@ -107,9 +109,9 @@ def plain_study(folder, n_pairs):
 
 def whole_study(shape, n_labels, n_pairs):
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        command("run", paper_study(folder / "warm", 30, shape))
-        ours, peak = command("run", paper_study(folder, n_labels, shape))
+        folder, like_the_loop = Path(scratch), ("--set", "curvature.method=pointwise")
+        command("run", paper_study(folder / "warm", 30, shape), *like_the_loop)
+        ours, peak = command("run", paper_study(folder, n_labels, shape), *like_the_loop)
         print(f"study      {ours:7.2f} s, peak {peak / 1e9:.2f} GB (target 2 GB)", flush=True)
         spent = plain_study(folder, n_pairs)
     parts = ", ".join(f"{part} {seconds:.0f} s" for part, seconds in spent.most_common(5))
