@@ -30,6 +30,7 @@ import embedgeom
 
 N_SUBJECTS = 12
 NAMES = "a", "b", "both", "none"
+THEIR_NAMES = {"spearman": "spearman", "tau_a": "tau-a", "pearson": "corr"}
 JOBS = ["subjects", "contrasts"]
 
 
@@ -58,11 +59,18 @@ def theirs(subjects, models, method, name, **options):
     from rsatoolbox import inference, model, rdm
 
     fixed = [model.ModelFixed(*each) for each in zip(NAMES, models, strict=True)]
-    method = {"tau_a": "tau-a", "pearson": "corr"}.get(method, method)
     data = rdm.RDMs(np.array(subjects))
-    result = getattr(inference, name)(fixed, data, method=method, verbose=-1, **options)
+    result = getattr(inference, name)(
+        fixed, data, method=THEIR_NAMES[method], verbose=-1, **options
+    )
     result.test_all()
     return result
+
+
+def their_ceiling(subjects, method):
+    from rsatoolbox import inference, rdm
+
+    return inference.boot_noise_ceiling(rdm.RDMs(np.array(subjects)), THEIR_NAMES[method])
 
 
 def beside(options):
@@ -82,12 +90,12 @@ def beside(options):
         np.testing.assert_allclose(ceilings, fixed.noise_ceiling, atol=1e-6)
         print(f"  eval_fixed: {once:.3g} s, {once / seconds:.1f}x; se {fixed.get_sem().mean():.2g}")
 
-        # What is done once is at most all of `eval_fixed`, and is never multiplied.
-        for name, more, setup in (
-            ("eval_bootstrap", {"boot_noise_ceil": False}, once),
-            ("eval_dual_bootstrap", {}, 0),
+        ceiling, _ = timed(partial(their_ceiling, study[0], options.method))
+        for name, more, setup, each in (
+            ("eval_bootstrap", {"boot_noise_ceil": False}, ceiling, once / 6),
+            ("eval_dual_bootstrap", {}, 0, once * 3),
         ):
-            count = int(np.clip(options.seconds / once / (1 if setup else 3), 2, 1000))
+            count = int(np.clip(options.seconds / each, 10 if setup else 2, 1000))
             spent, result = timed(partial(theirs, *study, name, N=count, **more), repeats=1)
             totals = {n: setup + n * (spent - setup) / count for n in (n_items, 1000)}
             said = [f"{n:,} take {t:.3g} s, {t / seconds:,.0f}x" for n, t in totals.items()]
@@ -127,7 +135,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--items", nargs="+", type=int, default=[92, 1000])
-    parser.add_argument("--method", choices=["spearman", "tau_a", "pearson"], default="spearman")
+    parser.add_argument("--method", choices=THEIR_NAMES, default="spearman")
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--seeds", type=int, default=20)

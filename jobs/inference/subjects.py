@@ -1,5 +1,6 @@
 """How much of a stack any model could explain, and how much a given one does."""
 
+import math
 from collections.abc import Sequence
 
 from embedgeom.jobs.inference import explained
@@ -61,7 +62,7 @@ def of_pair(pair: Pair) -> Step:
     return _summarise(pair.n, keys, names, found, ceilings, notes)
 
 
-@step("subjects", version=1)
+@step("subjects", version=2)
 def _summarise(
     context: Context,
     n_units: int,
@@ -83,6 +84,9 @@ def _summarise(
     if (fewest := min(map(len, names))) < _FEW_SUBJECTS:
         message = f"With {fewest} subjects, how they vary is barely known, so errors are rough."
         notes = [*notes, Note("few_subjects", message)]
+    for row in (row for row in means if row["measure"] != DIRECT and math.isnan(row["se"])):
+        message = f"{row['measure']} has no error, since it is undefined on some of the units."
+        notes = [*notes, Note("undefined", message)]
     cells = {DIRECT: "value", f"{DIRECT}_se": "se", f"{DIRECT}_p": "p"}
     values = {name: means[0][column] for name, column in cells.items()}
     return Outcome(values, {"explained": means, "subjects": subjects}, notes=notes)

@@ -111,6 +111,14 @@ def test_a_constant_subject_leaves_a_reason():
     assert found.subjects.value.isna().tolist() == [False] * 6 + [True]
 
 
+def test_a_graph_measure_that_has_no_error_says_why():
+    options = {"graph_measures": ["node_curvature_r"], "half_samples": 5, **SMALL_GRAPHS, **RAW}
+    two_cliques = np.eye(2)[np.arange(40) % 2]
+    with pytest.warns(embedgeom.MeasureWarning, match="node_curvature_r has no error"):
+        found = embedgeom.subjects(STACK[:5], two_cliques, **options)
+    assert found.explained.se.isna().tolist() == [False, True]
+
+
 def test_subjects_as_vectors_are_each_normalised_alone():
     rng = np.random.default_rng(0)
     voxels = [MODELS["all"] @ rng.normal(size=(4, width)) * width for width in (5, 9, 7)]
