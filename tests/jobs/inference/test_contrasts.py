@@ -147,3 +147,10 @@ def test_by_default_many_lists_of_items_are_not_each_measured_against_all(refere
     assert found == {("m7", "m8")}
     assert "not_contrasted" in notes
     assert len(contrasted(spaces[1:])[0]) == 5 * 4 / 2
+
+
+def test_the_findings_rank_by_no_measure_that_is_at_chance():
+    unrelated = dict(zip("ab", np.random.default_rng(1).normal(size=(2, 40, 4)), strict=True))
+    findings = run(models=unrelated).findings
+    assert "rsa_subjects ranks nothing: no space beats chance" in findings[0]
+    assert not [each for each in findings if "explains" in each]
