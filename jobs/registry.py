@@ -24,7 +24,7 @@ _ORDER = (
     *("cka", "gw", "matching", "heat", "rsa", "agreement", "mutual_knn", "procrustes"),
     "similarity",
     *("compatibility", "drift", "changes"),
-    *("subjects", "contrasts", "uncertainty", "correlate", "stability", "sketch"),
+    *("subjects", "contrasts", "uncertainty", "correlate", "stability", "sketch", "projection"),
 )
 
 

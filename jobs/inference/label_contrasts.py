@@ -68,11 +68,8 @@ def _queries(context: Context, gauge: Gauge, found: Ranked, measure: str) -> Exp
     every_code = context.read(gauge.codes)
     each, codes = each[~np.isnan(each)], every_code[context.read(found.positions)][~np.isnan(each)]
     moves = errors.query_moves(each, codes, gauge.n, retrieval.MEANS[measure])
-    others, mates = gauge.n - 1, float(np.bincount(every_code)[codes].mean()) - 1
-    chance = mates / others
-    if measure == "mean_ap":
-        at_random = np.reciprocal(np.arange(1.0, others + 1)).mean()
-        chance = at_random + (1 - at_random) * (mates - 1) / max(others - 1, 1)
+    mates = float(np.bincount(every_code)[codes].mean()) - 1
+    chance = errors.query_chance(measure, gauge.n - 1, mates)
     return Explained(
         np.array([each.mean()]), context.write(moves[None]), gauge.n, np.array([chance])
     )

@@ -9,6 +9,7 @@ from embedgeom.api.keywords import Call, PerSource
 from embedgeom.jobs.geometry.curvature import CurvatureSettings
 from embedgeom.jobs.geometry.dimension import DimensionSettings
 from embedgeom.jobs.geometry.health import HealthSettings
+from embedgeom.jobs.geometry.projection import ProjectionSettings
 from embedgeom.jobs.geometry.spectrum import SpectrumSettings
 from embedgeom.jobs.graphs.features import FeaturesSettings
 from embedgeom.jobs.graphs.flow import FlowSettings
@@ -355,3 +356,8 @@ class SubjectsOptions(RicciOptions, total=False):
 class ContrastsOptions(SubjectsOptions, total=False):
     measures: Annotated[tuple[str, ...] | None, ContrastsSettings]
     """Of pairs or of labels. The default is the direct RSA, any `graph_measures`, and labels'."""
+
+
+class ProjectionOptions(Options, total=False):
+    items: Annotated[int, ProjectionSettings]
+    """Items on the report's map of a space."""

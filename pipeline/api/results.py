@@ -17,11 +17,11 @@ class Results(RunTables):
 
     @property
     def findings(self) -> list[str]:
-        """The sentences that open the report, as text."""
+        """The report's sentences, as text: for each question, its answer and what adds to it."""
         from embedgeom.report.data import Data
-        from embedgeom.report.findings import findings
+        from embedgeom.report.findings import answers
 
-        return findings(Data(self))
+        return [said for answer in answers(Data(self)).values() for said in answer.findings]
 
     def __repr__(self) -> str:
         return f"<Results {redacted(self.folder)}: {', '.join(self.tables)}>"

@@ -1,34 +1,41 @@
-"""Tables for the terminal. Tables go to stdout; notes and messages go to stderr."""
+"""Results for the terminal. Findings and tables go to stdout; notes and messages go to stderr."""
 
 import shutil
 import sys
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import pyarrow as pa
 
 from embedgeom.api.results import Results
+from embedgeom.report.data import Data
+from embedgeom.report.findings import NOTHING, Answer, answers
+from embedgeom.report.findings.notes import Limit, limits
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.schemas.text import printable
 from embedgeom.storage.runs import REPORT
 from embedgeom.storage.urls import locate, redacted
 from embedgeom.tables.export import cell_text, telling_columns
-from embedgeom.tables.results import kinds_of_note
 
 if TYPE_CHECKING:
     from embedgeom.api.forecast import Forecast
 
 _MAIN_TABLES = ("spaces", "pairs", "correlations", "regressions")
-_NAMES = ("dataset", "space", "space_a", "space_b", "variant", "predictor", "model", "item", "unit")
-_MOST_NOTES = 20
+_NAMES = (
+    *("dataset", "space", "space_a", "space_b", "variant", "reference", "measure", "predictor"),
+    *("model", "item", "unit", "subject"),
+)
+# With its last lines, a run's ending stays under 40.
+_FINDING_LINES, _NOTE_LINES = 26, 8
+_SHOWN_NOTE_LINES = 40
 
 
-def print_table(title: str, table: pa.Table, most_rows: int) -> None:
-    """Without empty columns, and in several blocks if it is wider than the terminal."""
+def print_table(title: str, table: pa.Table, most_rows: int, *, is_chosen: bool = False) -> None:
+    """In blocks if it is wider than the terminal, and without empty columns unless chosen."""
     rows = table.slice(0, most_rows).to_pylist()
-    names = telling_columns(table.column_names, rows)
+    names = table.column_names if is_chosen else telling_columns(table.column_names, rows)
     print(f"\n{printable(title)}{'' if rows else ' has no rows'}")
     columns = {name: _column(name, [row[name] for row in rows]) for name in names}
     for position, block in enumerate(_blocks(columns)):
@@ -38,24 +45,82 @@ def print_table(title: str, table: pa.Table, most_rows: int) -> None:
         print(f"... and {len(table) - most_rows:,} more rows: `show --format csv` prints them all.")
 
 
+def print_findings(results: Results, folder: str) -> None:
+    """How a run ends."""
+    data = Data(results)
+    lines = _fitted(list(answers(data).values())) or [f"{NOTHING} `embedgeom show` has the tables."]
+    print("", *lines, sep="\n")
+    _print_ending(results, folder, limits(data), _NOTE_LINES)
+
+
 def print_summary(results: Results, folder: str) -> None:
     for name in _MAIN_TABLES:
         if name in results.tables:
             table = results.arrow(name, filters=[("variant", "==", DEFAULT_VARIANT)])
             if len(table):
                 print_table(name, table, most_rows=40)
+    _print_ending(results, folder, limits(Data(results)), _SHOWN_NOTE_LINES)
+
+
+def _fitted(found: Sequence[Answer]) -> list[str]:
+    """Every question's answer, and then as many further findings as there is room for."""
+    texts = [[_wrapped(said, "  ", sys.stdout) for said in each.findings] for each in found]
+    room = _FINDING_LINES - len(found)
+    kept = [own[0] for own in texts]
+    while sum(map(len, kept)) > room:
+        longest = max(kept, key=len)
+        longest[-2:] = [f"{longest[-2][:-4]} ..."]
+    room -= sum(map(len, kept))
+    further = sorted((rank, at) for at, own in enumerate(texts) for rank in range(1, len(own)))
+    left_out = 0
+    for rank, at in further:
+        if len(lines := texts[at][rank]) <= room:
+            kept[at], room = [*kept[at], *lines], room - len(lines)
+        else:
+            left_out += 1
+    lines = [line for each, own in zip(found, kept, strict=True) for line in (each.question, *own)]
+    return lines + [f"The report has {left_out} more findings."] * bool(left_out)
+
+
+def _wrapped(text: str, indent: str, stream: TextIO) -> list[str]:
+    """A log keeps each on one line."""
+    if not stream.isatty():
+        return [indent + printable(text)]
+    hanging = " " * len(indent) + "  " * indent.isspace()
+    return textwrap.wrap(
+        printable(text), _width(), initial_indent=indent, subsequent_indent=hanging
+    )
+
+
+def _print_ending(results: Results, folder: str, notes: Sequence[Limit], note_lines: int) -> None:
     sys.stdout.flush()
-    _print_notes(results.arrow("notes").to_pylist())
+    lines = _note_lines(notes, note_lines)
     statuses = Counter(step["status"] for step in results.manifest["steps"])
     counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
     steps = f"Steps: {counts}. " if counts else ""
     folder = printable(redacted(folder))
-    print(f"\n{steps}Results are in {folder}", file=sys.stderr)
+    lines.append(f"{steps}Results are in {folder}")
     filesystem, report = locate(f"{results.folder}/{REPORT}")
     if results.report_error:
-        print(f"Error: {printable(results.report_error)}", file=sys.stderr)
+        lines.append(f"Error: {printable(results.report_error)}")
     elif filesystem.exists(report):
-        print(f"The report is {folder.rstrip('/')}/{REPORT}", file=sys.stderr)
+        lines.append(f"The report is {folder.rstrip('/')}/{REPORT}")
+    print("", *lines, sep="\n", file=sys.stderr)
+
+
+def _note_lines(notes: Sequence[Limit], most: int) -> list[str]:
+    """The gravest in full. The others are counted by job."""
+    texts = [_wrapped(note.text, "- ", sys.stderr) for note in notes]
+    lines = ["Notes"] * bool(notes)
+    room = most if sum(map(len, texts)) < most else most - 2
+    for at, text in enumerate(texts):
+        if len(lines) + len(text) > room:
+            jobs = Counter(f"{n.job}{' FAILED' * n.is_failure}" for n in notes[at:])
+            counts = ", ".join(f"{job} {count}" for job, count in jobs.items())
+            rest = f"In the report and the table `notes`, by job: {counts}."
+            return lines + _wrapped(rest, "- ", sys.stderr)[:2]
+        lines += text
+    return lines
 
 
 def print_forecast(forecast: "Forecast") -> None:
@@ -75,24 +140,6 @@ def _duration(seconds: float) -> str:
     if seconds < 120:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
-
-
-def _print_notes(notes: Sequence[dict[str, Any]]) -> None:
-    """Failures first. Notes of one kind are printed once, with the spaces that they concern."""
-    kinds = kinds_of_note(notes)
-    if kinds:
-        print("\nnotes", file=sys.stderr)
-    for alike in kinds[:_MOST_NOTES]:
-        job, code = alike[0]["job"], alike[0]["code"]
-        subject = " and ".join(filter(None, (alike[0]["space_a"], alike[0]["space_b"])))
-        others = len({(note["dataset"], note["space_a"], note["space_b"]) for note in alike}) - 1
-        more = f", and {others} more like it" if others else ""
-        heading = f"{job} FAILED" if code == "failed" else job
-        line = f"- {heading}{f' ({subject}{more})' if subject else ''}: {alike[0]['message']}"
-        width = _width() if sys.stderr.isatty() else len(line)  # A log keeps a note on one line.
-        print(textwrap.fill(printable(line), width, subsequent_indent="  "), file=sys.stderr)
-    if len(kinds) > _MOST_NOTES:
-        print(f"- and {len(kinds) - _MOST_NOTES} other kinds: see `notes`.", file=sys.stderr)
 
 
 def _column(name: str, values: Sequence[Any]) -> list[str]:

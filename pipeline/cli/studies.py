@@ -139,11 +139,11 @@ def _study(
 def _run_and_print(study: "Study", hardware: "Hardware") -> None:
     from embedgeom.api.progress_bar import progress_bar
     from embedgeom.api.runner import run_study
-    from embedgeom.cli.printing import print_summary
+    from embedgeom.cli.printing import print_findings
 
     with progress_bar() as progress:
         results = run_study(study, hardware, progress)
-    print_summary(results, _out_of(results))
+    print_findings(results, _out_of(results))
     raise typer.Exit(results.exit_status)
 
 

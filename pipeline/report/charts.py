@@ -3,6 +3,7 @@
 Users' text goes only into data values and titles, never into field names or expressions.
 """
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,9 +15,14 @@ from embedgeom.report.blocks import Spec
 from embedgeom.report.data import Row
 
 BLUE, ORANGE, GREY = "#3b6ea8", "#d9722b", "#9aa3ad"
+PALE_TO_DARK = {"range": ["#f2f7fc", "#0b3d7a"], "interpolate": "rgb"}
+"""Every heatmap's colours. Dark always means alike."""
+MOST_ROWS = 40
+"""In a chart with a row for each space or pair. Its table has them all."""
 
 _BINS = 30
 _MOST_COLOURS = 20
+_DIGITS = ((1, ".3f"), (10, ".2f"), (1000, ".1f"))
 # Vega keys plain objects by values and titles, and fails on names that every object inherits.
 _INHERITED = re.compile(
     r"constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable"
@@ -25,11 +31,18 @@ _INHERITED = re.compile(
 _CONFIG = {
     "font": "sans-serif",
     "view": {"stroke": None},
-    "axis": {"labelFontSize": 11, "titleFontWeight": "normal", "gridColor": "#eceff2"},
+    # No label is cut off, which could make two alike. Long names are shortened beforehand.
+    "axis": {
+        "labelLimit": 0,
+        "maxExtent": 600,
+        "labelFontSize": 11,
+        "titleFontWeight": "normal",
+        "gridColor": "#eceff2",
+    },
     "axisQuantitative": {"tickCount": 5},
-    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelLimit": 200},
-    "legend": {"labelFontSize": 11, "titleFontWeight": "normal", "labelLimit": 220},
-    "title": {"fontSize": 12, "limit": 400},
+    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelLimit": 0},
+    "legend": {"labelFontSize": 11, "titleFontWeight": "normal", "labelLimit": 0},
+    "title": {"fontSize": 12},
     "mark": {"color": BLUE, "tooltip": True},
     "point": {"filled": True, "size": 50, "opacity": 0.9},
 }
@@ -46,8 +59,18 @@ def values(rows: Sequence[Row]) -> Spec:
 def plain(value: Any) -> Any:
     """A value or title as a specification should hold it."""
     if isinstance(value, float):
+        if not math.isfinite(value):
+            return None
         return float(f"{value:.5g}")  # More digits cannot be seen, and only enlarge the page.
     return f"{value} " if isinstance(value, str) and _INHERITED.fullmatch(value) else value
+
+
+def rounded(column: Sequence[Any]) -> list[Any]:
+    """A table's values, to the six digits that the page keeps."""
+    return [
+        (float(f"{v:.6g}") if math.isfinite(v) else None) if isinstance(v, float) else v
+        for v in column
+    ]
 
 
 def amount(field: str, title: str | None = None, **options: Any) -> Spec:
@@ -99,6 +122,13 @@ def lines(rows: Sequence[Row], x: Spec, y: Spec) -> Spec:
     return layer(mark, x=x, y=y, detail=category("name", "name"))
 
 
+def with_errors(chart: Spec) -> Spec:
+    """The lines, with an upright bar wherever a row has `low` and `high`."""
+    y = {**chart["encoding"]["y"], "field": "low"}
+    bars = {**chart["encoding"], "y": y, "y2": {"field": "high"}}
+    return {"layer": [layer({"type": "rule", "opacity": 0.7}, **bars), chart]}
+
+
 def intervals(title: str, *more: Spec) -> Spec:
     """Layers for a dot at `value` and a line from `low` to `high`, in a row for each `name`."""
     x = amount("value", title, scale={"padding": 8, "nice": False})
@@ -107,21 +137,25 @@ def intervals(title: str, *more: Spec) -> Spec:
 
 
 def heatmap(
-    rows: Sequence[Row], title: str, colours: Spec | None = None, *, digits: str = ".2f"
+    rows: Sequence[Row], title: str, *, sign: int = 1, domain: Sequence[float] | None = None
 ) -> Spec:
-    """A cell for each `row` and `column`, with its `value` written in it if there is room."""
+    """A cell for each `row` and `column`. `sign` is 1 if a high `value` means alike."""
     size = max(len({row[side] for row in rows}) for side in ("row", "column"))
-    step = 38 if size <= 8 else 34 if size <= 16 else max(8, 640 // size)
-    # Black text needs pale cells.
-    colours = colours or {"range": ["#f2f7fc", "#5fa2d8" if size <= 16 else "#0b3d7a"]}
-    legend = None if size <= 16 else {"gradientLength": 120}
-    layers = [
-        layer("rect", color=amount("value", scale={**colours, "interpolate": "rgb"}, legend=legend))
-    ]
+    step = 36 if size <= 16 else max(2, 720 // size)
+    low, high = domain or (min(row["value"] for row in rows), max(row["value"] for row in rows))
+    high = max(high, low + 1e-9)
+    scale = {**PALE_TO_DARK, "domain": [low, high], "reverse": sign < 0, "clamp": True}
+    legend = {"orient": "top", "direction": "horizontal", "gradientLength": 130, "format": ".3~g"}
+    legend |= {"gradientThickness": 8, "tickCount": 3}
+    layers = [layer("rect", color=amount("value", scale=scale, legend=legend))]
     if size <= 16:
-        mark = {"type": "text", "fontSize": 10, "color": "black"}
-        layers.append(layer(mark, text=amount("value", format=digits)))
-    axis = {"domain": False, "ticks": False, "labelLimit": 170, "labelFontSize": min(11, step)}
+        largest = max(abs(low), abs(high))
+        digits = next((form for limit, form in _DIGITS if largest < limit), ".2~s")
+        is_dark = f"{sign} * (datum.value - ({(low + high) / 2 + sign * (high - low) / 10})) > 0"
+        ink = {"condition": {"test": is_dark, "value": "white"}, "value": "black"}
+        mark = {"type": "text", "fontSize": 10}
+        layers.append(layer(mark, text=amount("value", format=digits), color=ink))
+    axis = {"domain": False, "ticks": False, "labelOverlap": step < 11, "labelSeparation": 2}
     return {
         "title": title,
         "data": values(rows),
@@ -129,7 +163,7 @@ def heatmap(
         "height": {"step": step},
         "encoding": {
             "y": category("row", axis=axis),
-            "x": category("column", axis={**axis, "labelAngle": -45}),
+            "x": category("column", axis={**axis, "labelAngle": -45 if size <= 16 else -90}),
         },
         "layer": layers,
     }

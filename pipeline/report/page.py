@@ -1,64 +1,103 @@
 """The report's sections, as one HTML page or as files of figures."""
 
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
+import base64
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
-from platformdirs import user_cache_path
 
-from embedgeom.report import (
-    charts,
-    findings,
+from embedgeom.jobs import registry
+from embedgeom.report import charts, findings, libraries, renderer
+from embedgeom.report.blocks import Block, Column, Explorer, Figure, Grid, grid
+from embedgeom.report.data import Data
+from embedgeom.report.evidence import (
     graphs,
     labels,
     pairs,
     prediction,
-    renderer,
     replacement,
     spaces,
     subjects,
     timing,
     trends,
 )
-from embedgeom.report.blocks import Block, Figure, grid
-from embedgeom.report.data import Data
+from embedgeom.report.findings.notes import limits
+from embedgeom.report.findings.wording import NAMED, counted, listed
 from embedgeom.schemas.text import printable
-from embedgeom.storage.files import refuse_file, write_whole
+from embedgeom.storage.files import refuse_file
 from embedgeom.storage.outages import using_storage
 from embedgeom.storage.runs import not_ours
 from embedgeom.storage.seals import BLANK_SEAL, intact_seal, write_sealed
 from embedgeom.storage.urls import locate
+from embedgeom.tables.export import cell_text
 from embedgeom.tables.results import RunTables
 
-_SECTIONS = {
-    "Subjects and contrasts": subjects.blocks,
-    "Labels": labels.blocks,
-    "Spaces": spaces.blocks,
-    "Pairs": pairs.blocks,
-    "Health and changes": replacement.blocks,
-    "Prediction": prediction.blocks,
-    "Graphs": graphs.blocks,
-    "Tags": trends.along_tags,
-    "Sweep": trends.across_variants,
-    "Time": timing.blocks,
+# For each question: its word in the navigation bar, and its evidence.
+_EVIDENCE: dict[str, tuple[str, list[Callable[[Data], Iterable[Block]]]]] = {
+    "explains": ("Reference", [subjects.blocks]),
+    "best": ("Best", [labels.blocks]),
+    "alike": ("Alike", [pairs.blocks]),
+    "replaces": ("Replace", [replacement.compatibility]),
+    "changed": ("Changed", [replacement.changed]),
+    "predicts": ("Predict", [prediction.blocks]),
+    "shape": ("Shape", [spaces.blocks, graphs.blocks]),
+    "sweep": ("Settings", [trends.across_variants]),
 }
 _NOTEBOOK_ROWS = 15
 
 
-def sections(data: Data) -> dict[str, list[Block]]:
-    return {title: found for title, blocks in _SECTIONS.items() if (found := list(blocks(data)))}
+class Section(NamedTuple):
+    word: str
+    title: str
+    findings: list[str]
+    blocks: list[Block]
+
+
+def sections(data: Data) -> dict[str, Section]:
+    """A section for each question that has an answer or any evidence, and one on the run."""
+    answers, found = findings.answers(data), {}
+    for name, (question, _) in findings.QUESTIONS.items():
+        word, parts = _EVIDENCE[name]
+        blocks = [block for part in parts for block in part(data)]
+        if blocks or name in answers:
+            said = answers[name].findings if name in answers else []
+            found[name] = Section(word, question, said, blocks)
+    if blocks := [*_the_rest(data, found.values()), *timing.blocks(data)]:
+        found["run"] = Section("Run", "What was measured", [], blocks)
+    return found
+
+
+def _the_rest(data: Data, shown: Iterable[Section]) -> Iterator[Grid]:
+    """The spaces themselves, and any measure that no question has shown, such as a plug-in's."""
+    grids = (block for section in shown for block in section.blocks if isinstance(block, Grid))
+    seen = {column.name for each in grids for column in each.columns}
+    columns = ["modality", "n_items", "n_dropped", "n_labels", "width", *data.tags]
+    for each in grid(data, "spaces", "Spaces", "As they were read.", columns):
+        short = [data.short_names[row["space"]] for row in data.rows("spaces")]
+        if short != [row["space"] for row in data.rows("spaces")]:
+            added = Column("in_charts", "The short form of its name that charts use.", short)
+            each = Grid(each.title, each.caption, [*each.columns, added])
+        yield each
+    for table in ("spaces", "pairs"):
+        others = [name for name in registry.measures(table) if name not in seen]
+        yield from grid(data, table, f"Other measures of {table}", "Not shown above.", others)
 
 
 def figures(results: RunTables) -> list[Figure]:
-    blocks = (block for section in sections(Data(results)).values() for block in section)
-    return [block for block in blocks if isinstance(block, Figure)]
+    found: list[Figure] = []
+    for block in (b for section in sections(Data(results)).values() for b in section.blocks):
+        if isinstance(block, Figure | Explorer):
+            found += [block] if isinstance(block, Figure) else block.stills()
+    return found
 
 
 def html(results: RunTables) -> str:
     data = Data(results)
-    return _render("page.html", data, sections=sections(data), library=_plotting_library())
+    scripts = {"charts": libraries.charts(), "tables": libraries.tables()}
+    return _render("page.html", data, title=_title(data), sections=sections(data), **scripts)
 
 
 def notebook_html(results: RunTables) -> str:
@@ -67,12 +106,21 @@ def notebook_html(results: RunTables) -> str:
     grids = [
         each
         for name in ("spaces", "pairs")
-        if (rows := data.rows(name))
-        for each in grid(
-            name, f"{len(rows):,} rows.", rows[:_NOTEBOOK_ROWS], data.measures(name), data.name
-        )
+        for rows in [data.rows(name)]
+        for caption in [f"{min(len(rows), _NOTEBOOK_ROWS)} of {counted(len(rows), 'row')}."]
+        for each in grid(data, name, name, caption, data.measures(name), rows[:_NOTEBOOK_ROWS])
     ]
     return _render("notebook.html", data, grids=grids, tables=results.tables)
+
+
+def _title(data: Data) -> str:
+    if not data.spaces:
+        return "Measures against an outcome"
+    names = dict.fromkeys(name for _, name in data.spaces)
+    is_short = len(names) <= NAMED and len(listed(names)) <= 50
+    what = listed(names) if is_short else counted(len(data.spaces), "space")
+    named = [name for name in data.datasets if name != "default"]
+    return f"The geometry of {what}" + (f", on {listed(named, 'dataset')}" if named else "")
 
 
 def write_figures(results: RunTables, folder: str) -> int:
@@ -107,34 +155,31 @@ def _as_text(spec: Any) -> Any:
     return printable(spec) if isinstance(spec, str) else spec
 
 
+def _packed(block: Figure | Grid | Explorer) -> str:
+    """What the page draws a block from. It unpacks each only when its turn comes."""
+    contents: Any
+    if isinstance(block, Grid):
+        contents = [(name, about, charts.rounded(values)) for name, about, values in block.columns]
+    else:
+        contents = charts.finished(block.spec) if isinstance(block, Figure) else block.contents
+    text = json.dumps(contents, separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(zlib.compress(text.encode(), level=2)).decode()
+
+
+def _own_file(name: str) -> str:
+    return (files(__package__) / "templates" / name).read_text("utf-8")
+
+
 def _render(template: str, data: Data, **values: Any) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: (files(__package__) / name).read_text("utf-8")),
+        loader=jinja2.FunctionLoader(_own_file),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters["finished"] = charts.finished
-    opening = {"findings": findings.findings(data), "limits": findings.limits(data)}
-    return environment.get_template(template).render(data=data, **opening, **values)
-
-
-def _plotting_library() -> str:
-    """Vega and Vega-Lite as one script. Bundling them takes a second, so the result is kept."""
-    try:
-        kept = user_cache_path("embedgeom") / f"vega-{version('vl-convert-python')}.js"
-    except PackageNotFoundError:
-        raise renderer.RendererError("The package vl-convert-python is not installed") from None
-    with suppress(OSError):
-        if (script := kept.read_text("utf-8")).endswith(_END):
-            return script
-    script = renderer.plotting_library() + _END
-    with suppress(OSError):
-        write_whole(str(kept), script.encode())
-    return script
-
-
-# Two runs may write the kept copy at once. This marks one that is whole.
-_END = "\n// end"
+    environment.filters |= {"packed": _packed, "cell": cell_text, "counted": counted}
+    environment.filters["script_text"] = lambda text: json.dumps(text).replace("<", "\\u003c")
+    said = {"answers": findings.answers(data), "limits": limits(data), "words": findings}
+    page = environment.get_template(template)
+    return page.render(data=data, own_file=_own_file, **said, **values)

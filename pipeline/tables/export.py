@@ -50,16 +50,16 @@ def write_json(table: pa.Table, file: TextIO) -> None:
     file.write("\n]\n")
 
 
-def write_markdown(table: pa.Table, file: TextIO) -> None:
-    is_text, lines = _for_readers(table)
+def write_markdown(table: pa.Table, file: TextIO, *, is_chosen: bool = False) -> None:
+    is_text, lines = _for_readers(table, is_chosen)
     escaped = [[_MARKDOWN.sub(r"\\\g<0>", cell) for cell in line] for line in lines]
     rule = [":--" if each else "--:" for each in is_text]
     file.writelines(f"| {' | '.join(line)} |\n" for line in [escaped[0], rule, *escaped[1:]])
 
 
-def write_latex(table: pa.Table, file: TextIO) -> None:
+def write_latex(table: pa.Table, file: TextIO, *, is_chosen: bool = False) -> None:
     """A `tabular` with the rules of the booktabs package."""
-    is_text, lines = _for_readers(table)
+    is_text, lines = _for_readers(table, is_chosen)
     header, *rows = (
         " & ".join(
             cell.translate(_LATEX) if as_text or not number else _latex_number(cell)
@@ -87,10 +87,11 @@ def telling_columns(names: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> 
     return [name for name in names if any(r[name] not in (None, _DULL.get(name)) for r in rows)]
 
 
-def _for_readers(table: pa.Table) -> tuple[list[bool], list[list[str]]]:
+def _for_readers(table: pa.Table, is_chosen: bool) -> tuple[list[bool], list[list[str]]]:
     """Whether each telling column is text, and the header and rows as text."""
     rows = table.to_pylist()
-    names = telling_columns(table.column_names, rows) or table.column_names
+    names = table.column_names
+    names = names if is_chosen else telling_columns(names, rows) or names
     types = [table.schema.field(name).type for name in names]
     is_text = [not (pa.types.is_floating(kind) or pa.types.is_integer(kind)) for kind in types]
     cells = [[cell_text(row[name]) for name in names] for row in rows]

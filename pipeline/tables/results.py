@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import IO, TYPE_CHECKING, Any, Literal, Self
 
 from embedgeom.schemas.errors import InputError, suggestion
 from embedgeom.storage.runs import MANIFEST, read_manifest, run_folder
@@ -73,21 +73,42 @@ class RunTables:
         except FileNotFoundError:
             raise InputError(f"{redacted(self.path(name))} is gone. Run the study again.") from None
 
-    def batches(self, name: str, columns: Sequence[str]) -> Iterator["pa.RecordBatch"]:
-        """Stream these columns of `points` or `edges`, in batches that each hold one space."""
+    def batches(
+        self, name: str, columns: Sequence[str], keys: Sequence[str] = ("dataset", "space")
+    ) -> Iterator["pa.RecordBatch"]:
+        """Stream these columns of a large table, in batches that each hold one value of `keys`."""
         import numpy as np
         import pyarrow.parquet as pq
 
-        keys = ["dataset", "space"]
+        for file in self._files(name):
+            reader = pq.ParquetFile(file, read_dictionary=list(keys))
+            for batch in reader.iter_batches(2**18, columns=[*keys, *columns]):
+                codes = [batch[key].indices.to_numpy() for key in keys]
+                starts = np.flatnonzero(np.diff(codes, prepend=-1).any(axis=0))
+                for start, stop in pairwise([*starts, len(batch)]):
+                    yield batch[start:stop]
+
+    def columns(self, name: str) -> dict[str, bool]:
+        """A table's columns. False marks those that its file's footer shows to be empty."""
+        import pyarrow.parquet as pq
+
+        found: dict[str, bool] = {}
+        for file in self._files(name):
+            footer = pq.read_metadata(file)
+            found = dict.fromkeys(footer.schema.names, False) | found
+            for group in map(footer.row_group, range(footer.num_row_groups)):
+                for column in map(group.column, range(group.num_columns)):
+                    nulls = column.statistics.null_count if column.is_stats_set else 0
+                    own = column.path_in_schema
+                    found[own] = found[own] or nulls < group.num_rows
+        return found
+
+    def _files(self, name: str) -> Iterator[IO[bytes]]:
+        """Version 0.2 wrote a large table as a folder of parts."""
         filesystem, path = locate(self.path(name))
         for part in filesystem.find(os.path.realpath(path) if is_local(self.folder) else path):
             with filesystem.open(part, "rb") as file:
-                reader = pq.ParquetFile(file, read_dictionary=keys)
-                for batch in reader.iter_batches(2**18, columns=[*keys, *columns]):
-                    codes = [batch[key].indices.to_numpy() for key in keys]
-                    starts = np.flatnonzero(np.diff(codes, prepend=-1).any(axis=0))
-                    for start, stop in pairwise([*starts, len(batch)]):
-                        yield batch[start:stop]
+                yield file
 
     def path(self, name: str) -> str:
         if name not in self.tables:

@@ -51,3 +51,11 @@ def eer_influences(tallies: Floats, codes: Ints, weight_of_rejects: float) -> Fl
     # A label holds both ends of its genuine trials, which must then count once.
     ends = 2 if moves_labels(codes) else 1
     return weight_of_rejects * rejects / ends + (1 - weight_of_rejects) * accepts
+
+
+def query_chance(measure: str, others: int, mates: float) -> float:
+    """`rank1` or `mean_ap` of a random order of `others` items, `mates` of which are sought."""
+    if measure != "mean_ap":
+        return mates / others
+    at_random = float(np.reciprocal(np.arange(1.0, others + 1)).mean())
+    return at_random + (1 - at_random) * (mates - 1) / max(others - 1, 1)

@@ -6,8 +6,6 @@ import pytest
 from scipy.stats import hmean
 
 import embedgeom
-from embedgeom.report.data import Data
-from embedgeom.report.findings import findings
 from support.manifolds import cube, placed, spheres
 from support.vectors import brute_force, cells, clustered, ignore_notes, mle, rotated, unit
 
@@ -114,7 +112,7 @@ def test_the_findings_say_why_the_estimates_disagree():
     spaces = {"noisy": noisy, "crowded": crowded}
     results = embedgeom.run(spaces, items=items, jobs=["dimension"], normalize="none")
     assert results.table("spaces").set_index("space").id_pca.to_dict() == {"noisy": 2, "crowded": 8}
-    noise, crowds = (line for line in findings(Data(results)) if "disagree" in line)
+    noise, crowds = results.findings[0].split("The estimates of dimension disagree")[1:]
     assert re.search(r"for noisy .* id_pca 2\).* noise", noise)
     assert re.search(r"for crowded .* crowd by label", crowds)
 

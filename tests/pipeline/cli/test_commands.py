@@ -55,12 +55,13 @@ def test_help_imports_nothing_heavy():
     assert "correlate" in finished.stdout
 
 
-def test_a_run_prints_tables_to_stdout_and_notes_to_stderr():
+def test_a_run_prints_findings_to_stdout_and_notes_to_stderr():
     finished = succeeds("run a.npy b.npy --jobs cka,compactness")
-    assert f"{embedgeom.cka(X, Y):.4g}" in finished.out
+    assert all(said in finished.out for said in embedgeom.open_results("results").findings)
+    assert "Which spaces are alike?" in finished.out
     assert "two different labels" in finished.err
     assert "two different labels" not in finished.out
-    assert succeeds("show results").out == finished.out
+    assert f"{embedgeom.cka(X, Y):.4g}" in succeeds("show results").out
     (pair,) = json.loads(succeeds("show results pairs --format json").out)
     assert (pair["space_a"], pair["space_b"], pair["eer"]) == ("a", "b", None)
     assert pair["cka"] == table("pairs").cka[0]

@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 import embedgeom
+from support.subjects import simulate
+from support.vectors import clustered
 
 HOSTILE = [
     "</script><script>window.hacked=1</script>",
@@ -40,8 +42,36 @@ def study(tmp_path_factory):
     ]
     out = tmp_path_factory.mktemp("study")
     jobs = ["curvature", "features", "matching", "heat", "agreement", "uncertainty", "correlate"]
-    jobs += ["verification", "retrieval"]
+    jobs += ["verification", "retrieval", "changes", "compatibility"]
     embedgeom.run(embedgeom.Study(space=spaces, sweep={"graph.k_min": [5]}), out=out, jobs=jobs)
+    return out
+
+
+@pytest.fixture(scope="session")
+def layers(tmp_path_factory):
+    """Two models' layers, whose long names differ only in the middle."""
+    items = pd.DataFrame({"item": [f"take{n}" for n in range(640)], "label": np.arange(640) // 16})
+    spaces = [
+        {"name": f"laboratory/speech-encoder-{size}-layer{layer}-finetuned-on-read-speech-v2"}
+        | {"source": clustered(40, 16, 12, spread=noise + abs(layer - 2.2) / 4)[0], "items": items}
+        | {"tags": {"layer": layer}}
+        for size, noise in (("base", 0.9), ("large", 0.6))
+        for layer in (1, 2, 3)
+    ]
+    out = tmp_path_factory.mktemp("layers")
+    jobs = ["retrieval", "verification", "cka", "procrustes", "changes"]
+    embedgeom.run(embedgeom.Study(space=spaces), out=out, jobs=jobs)
+    return out
+
+
+@pytest.fixture(scope="session")
+def subjects(tmp_path_factory):
+    stack, models = simulate()
+    spaces = [{"name": "people", "source": stack, "kind": "distance"}]
+    spaces += [{"name": name, "source": x, "normalize": "none"} for name, x in models.items()]
+    out = tmp_path_factory.mktemp("subjects")
+    jobs = ["subjects", "contrasts", "rsa", "health"]
+    embedgeom.run(embedgeom.Study(space=spaces), out=out, jobs=jobs)
     return out
 
 

@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 
 import embedgeom
-from embedgeom.report import labels
 from embedgeom.report.data import Data
+from embedgeom.report.evidence import labels
+from embedgeom.report.findings import best
 from support.vectors import clustered
 
 LABELS = np.arange(240) // 8
@@ -12,7 +13,7 @@ LABELS = np.arange(240) // 8
 def report(spaces, jobs=("retrieval", "verification"), **study):
     spaces = [{"items": pd.DataFrame({"label": LABELS}), **each} for each in spaces]
     data = Data(embedgeom.run(embedgeom.Study(space=spaces, jobs=jobs, **study)))
-    return list(labels.findings(data)), {block.title: block for block in labels.blocks(data)}
+    return list(best.answer(data)), {block.title: block for block in labels.blocks(data)}
 
 
 def space(name, spread, **more):
@@ -26,7 +27,7 @@ def test_the_best_space_is_named_with_the_ones_too_close_to_call():
     (said,), blocks = report(spaces)
     assert said.startswith("Of 4 spaces, middle is best for the labels: its mean_ap is")
     assert said.endswith("for early. Its lead over rival could be chance.")
-    names = [row[0] for row in blocks["Verification and retrieval"].cells]
+    names = [row[0] for row in blocks["Retrieval"].rows]
     assert names == ["middle", "behind", "rival", "early"]
 
 
@@ -52,5 +53,17 @@ def test_wrong_labels_and_unequal_groups_are_pointed_out():
     said, blocks = report([space("a", 0.3, items=items)], verification={"by": "site"})
     assert said[1].startswith("By site, one threshold for a gives false accepts from")
     assert said[1].endswith("(north).")
-    assert "of 1 of the 240 items (label_agreement 0), such as 5." in said[2]
-    assert [row[1:3] for row in blocks["Labels to check"].cells] == [["5", "9"]]
+    assert "of 1 of the 240 items (label_agreement 0): 5." in said[2]
+    assert [row[1:3] for row in blocks["Labels to check"].rows] == [("5", "9")]
+
+
+def test_spaces_with_the_same_score_tie():
+    (said,), _ = report([space("a", 1), space("b", 1), space("c", 2)], ["retrieval"])
+    assert said.startswith("Of 3 spaces, a and b tie as best for the labels")
+
+
+def test_noise_has_no_best_space():
+    arrays = np.random.default_rng(0).normal(size=(4, 240, 24))
+    (said,), _ = report([{"name": f"s{at}", "source": x} for at, x in enumerate(arrays)])
+    assert said.startswith("None of the 4 spaces beats chance on the labels by mean_ap")
+    assert "best" not in said

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import embedgeom
-from embedgeom.report import page
+from embedgeom.report import libraries, page
 from support.shell import call, refused, succeeds
 from support.studies import assert_shows_whole, files, vectors
 
@@ -29,7 +29,7 @@ def a_renderer_that_dies(monkeypatch):
     """As under `ulimit -v`, with a cold cache."""
     Path("vl_convert.py").write_text("import os; os._exit(133)")
     monkeypatch.setenv("PYTHONPATH", os.getcwd())
-    monkeypatch.setattr(page, "user_cache_path", Path)
+    monkeypatch.setattr(libraries, "user_cache_path", Path)
     return "renderer ended with status 133"
 
 
@@ -37,7 +37,7 @@ def no_renderer(monkeypatch):
     def version(name):
         raise PackageNotFoundError(name)
 
-    monkeypatch.setattr(page, "version", version)
+    monkeypatch.setattr(libraries, "version", version)
     return "vl-convert-python is not installed"
 
 
@@ -49,6 +49,7 @@ def test_the_tables_are_published_whatever_the_renderer_does(monkeypatch, fault)
     finished = call(RUN)
     assert finished.status == 1
     assert cause in finished.err
+    assert "a / b has cka_debiased 1." in finished.out
     results = embedgeom.open_results("results")
     assert results.table("pairs").cka[0] == pytest.approx(1)
     assert_shows_whole("results", results)

@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 import embedgeom
-from embedgeom.report.data import Data
-from embedgeom.report.findings import findings
 from support.vectors import clustered, rotated, unit
 
 OLD = unit(clustered(30, 10, 16)[0])
@@ -11,7 +9,7 @@ JOBS = ["health", "compatibility", "drift", "changes"]
 
 
 def said(spaces):
-    return " ".join(findings(Data(embedgeom.run(spaces, jobs=JOBS))))
+    return " ".join(embedgeom.run(spaces, jobs=JOBS).findings)
 
 
 @pytest.mark.parametrize(
@@ -32,5 +30,5 @@ def test_the_findings_say_whether_a_model_can_replace_another(new, phrases):
 
 def test_many_pairs_are_counted():
     text = said({"a": OLD, "b": OLD, "c": rotated(OLD), "d": OLD[::-1]})
-    assert "without re-indexing in 1 of 6 pairs, and through a fitted map in 2 more" in text
+    assert "re-indexing in a / b; and only through a fitted map in a / c and b / c." in text
     assert "differ in 3 of 6 pairs" in text

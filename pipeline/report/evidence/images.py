@@ -51,7 +51,7 @@ def _files(data: Data, dataset: str) -> Mapping[str, "Content"]:
 def _samples(
     data: Data, key: Key, files: Mapping[str, "Content"]
 ) -> dict[str, list[tuple[str, str]]]:
-    points = data.points(key).select(["item", "community"]).drop_null()
+    points = data.points(key, ["community"]).drop_null()
     members = points["community"].to_numpy()
     communities, sizes = np.unique(members, return_counts=True)
     rng, samples = np.random.default_rng(0), {}

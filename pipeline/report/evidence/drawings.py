@@ -10,7 +10,7 @@ from embedgeom.report import charts
 from embedgeom.report.blocks import Block, Figure, Spec, first_of
 from embedgeom.report.charts import amount, category, layer
 from embedgeom.report.data import Data, Key, Row, filled, having
-from embedgeom.report.images import galleries
+from embedgeom.report.evidence.images import galleries
 
 _MOST_SPACES = 6
 _DISTANCES = ("direct", "geodesic", "curvature")
@@ -37,8 +37,8 @@ def blocks(data: Data) -> Iterator[Block]:
     if matrices := list(_matrices(data, keys)):
         caption = (
             "A sample of items, in one order wherever spaces share them: their own distances, "
-            "shortest paths, and paths weighted by curvature. Each matrix runs from its smallest "
-            f"distance (dark) to its largest. White cells have no path.{left_out}"
+            "shortest paths, and paths weighted by curvature. Darker is more alike: each matrix "
+            f"runs between its own extremes. White cells have no path.{left_out}"
         )
         spec = {"concat": matrices, "columns": 2, "spacing": 30}
         yield Figure("distance_matrices", "Distance matrices", caption, spec)
@@ -50,7 +50,7 @@ def _graph(data: Data, key: Key) -> Iterator[Spec]:
     nodes = data.of_space("sketch_nodes", key, ["item", "x", "y"])
     if not len(nodes):
         return
-    points = data.points(key)
+    points = data.points(key, ["community"])
     communities = points["community"].take(pc.index_in(nodes["item"], points["item"])).to_pylist()
     common = Counter(communities).most_common(len(_SHAPES) * len(_FILLS))
     marks = {
@@ -85,7 +85,7 @@ def _graph(data: Data, key: Key) -> Iterator[Spec]:
     space = data.spaces[key]
     summary = "" if space["modularity"] is None else f"modularity {space['modularity']:.2f}"
     yield {
-        "title": {"text": charts.plain(data.name(space)), "subtitle": summary, "limit": 270},
+        "title": {"text": charts.plain(data.label(space)), "subtitle": summary},
         "width": 270,
         "height": 270,
         "layer": [
@@ -119,12 +119,12 @@ def _matrices(data: Data, keys: list[Key]) -> Iterator[Spec]:
             axis: {"field": field, "type": "ordinal", "axis": None}
             for axis, field in (("x", "column"), ("y", "row"))
         }
-        colour = amount("shade", scale={"scheme": "viridis", "domain": [0, 99]}, legend=None)
+        colour = amount("shade", scale={**charts.PALE_TO_DARK, "domain": [99, 0]}, legend=None)
         squares = layer({"type": "rect", "tooltip": None, "aria": False}, **place, color=colour)
         side = len(items) * max(1, 140 // len(items))
         spec = charts.facets(cells, {"width": side, "height": side, **squares}, 3)
         spec["facet"]["header"] = {"labelFontWeight": "normal", "labelPadding": 3}
-        title = {"text": charts.plain(data.name(data.spaces[key])), "anchor": "start"}
+        title = {"text": charts.plain(data.label(data.spaces[key])), "anchor": "start"}
         yield {**spec, "transform": unpack, "spacing": 8, "title": title}
 
 

@@ -4,40 +4,37 @@ from collections.abc import Iterator
 
 from embedgeom.jobs.inference.observations import POOLED
 from embedgeom.report import charts
-from embedgeom.report.blocks import Block, Figure, Spec, grid
+from embedgeom.report.blocks import Block, Figure, Spec, first_of, grid
 from embedgeom.report.charts import amount, category, layer, spread
-from embedgeom.report.data import Data, Row, grouped, having
+from embedgeom.report.data import Data, Row, filled, grouped, having
+from embedgeom.report.findings.predicts import group_name
+
+_MOST_PANELS, _MOST_DOTS = 12, 2000
 
 
 def blocks(data: Data) -> Iterator[Block]:
-    correlations = data.rows("correlations")
+    correlations = having(data.rows("correlations"), "rho")
     for number, rows in enumerate(grouped(correlations, "dataset", "matched_on").values(), 1):
         rows = sorted(rows, key=lambda row: -abs(row["rho"]))
-        where = f" ({group})" if (group := group_name(data, rows[0])) else ""
+        where = group_name(data, rows[0])
         yield _forest(rows, f"correlations_{number}", where)
-        if plots := [plot for row in rows for plot in _scatter(data, row)]:
+        if plots := [plot for row in rows[:_MOST_PANELS] for plot in _scatter(data, row)]:
             title = f"Each measure against {rows[0]['target']}{where}"
             caption = "Strongest first. Vertical lines, if any, span one standard deviation."
+            caption += first_of(_MOST_PANELS, len(rows), "measures")
+            if rows[0]["n"] > _MOST_DOTS:
+                caption += f" The dots are an even sample of {_MOST_DOTS:,} at most."
             yield Figure(f"against_target_{number}", title, caption, charts.panels(plots, 4))
-
-    def name(row: Row) -> str:
-        own = row.get("predictor") or row["model"]
-        return f"{own} ({group})" if (group := group_name(data, row)) else own
-
-    caption = "Pairs that share an encoder are not independent, so trust p_encoder over p."
-    caption += " Each q allows for the number of measures tried."
-    columns = ["target", "n", "rho", "ci_low", "ci_high", "p", "q", "p_encoder", "q_encoder"]
-    yield from grid("Rank correlations", caption, correlations, columns, name)
-    caption = "r2_new_a and r2_new_b are for an unseen encoder. Below 0, the mean does better."
-    columns = ["predictors", "n", "r2", "r2_adjusted", "r2_loo", "r2_new_a", "r2_new_b"]
-    yield from grid("Regressions", caption, data.rows("regressions"), columns, name)
-
-
-def group_name(data: Data, row: Row) -> str:
-    """What sets a row's group of pairs apart from the others, if there are others."""
-    rows = data.rows("correlations")
-    varying = [c for c in ("dataset", "matched_on") if len({each[c] for each in rows}) > 1]
-    return ", ".join(str(row[column]) for column in varying)
+    units = ["matched_on"] * (len(grouped(correlations, "matched_on")) > 1)
+    caption = "Each q allows for the number of measures tried."
+    if filled(correlations, ["p_encoder"]):
+        caption += " Pairs that share an encoder are not independent, so trust p_encoder over p."
+    columns = ["predictor", "target", "n", "rho", "ci_low", "ci_high", "p", "q", "p_encoder"]
+    columns = [*units, *columns, "q_encoder"]
+    yield from grid(data, "correlations", "Rank correlations", caption, columns)
+    caption = "r2_loo, r2_new_a and r2_new_b are for held-out rows. Below 0, the mean does better."
+    columns = ["model", "predictors", "n", "r2", "r2_adjusted", "r2_loo", "r2_new_a", "r2_new_b"]
+    yield from grid(data, "regressions", "Regressions", caption, [*units, *columns])
 
 
 def _forest(correlations: list[Row], name: str, where: str) -> Figure:
@@ -68,13 +65,14 @@ def _scatter(data: Data, correlation: Row) -> Iterator[Spec]:
             point = {"name": data.name(row), "x": row[predictor], "y": y}
             rows.append(point | {"low": y - sd, "high": y + sd})
     if rows:
+        rows = rows[:: -(-len(rows) // _MOST_DOTS)]
         x, size = spread("x", predictor), 40 if len(rows) < 100 else 10
         reach = layer({"type": "rule", "opacity": 0.4}, x=x, y=amount("low"), y2={"field": "high"})
         dots = layer({"type": "point", "size": size}, x=x, y=spread("y", target))
         dots["encoding"]["tooltip"] = [category("name", "name"), x, amount("y", target)]
         reach["encoding"]["y"]["title"] = target
         yield {
-            "title": {"text": rho_text(correlation), "fontWeight": "normal"},
+            "title": {"text": _rho_text(correlation), "fontWeight": "normal"},
             "data": charts.values(rows),
             "width": 170,
             "height": 140,
@@ -82,6 +80,6 @@ def _scatter(data: Data, correlation: Row) -> Iterator[Spec]:
         }
 
 
-def rho_text(row: Row) -> str:
+def _rho_text(row: Row) -> str:
     reach = "" if row["ci_low"] is None else f" [{row['ci_low']:.2f}, {row['ci_high']:.2f}]"
     return f"rho {row['rho']:.2f}{reach}"
