@@ -1,16 +1,24 @@
 """The HTML report and its figures."""
 
+from collections.abc import Mapping
+
+from embedgeom.report import reuse
 from embedgeom.storage.urls import redacted
 from embedgeom.tables.publish import publish_report
 from embedgeom.tables.results import RunTables
 
 
-def write_report(results: RunTables, out: str) -> str | None:
-    """Add the report to tables that `out` already shows. Returns what went wrong, if anything."""
+def write_report(results: RunTables, out: str, seals: Mapping[str, str]) -> str | None:
+    """Add the report to tables that `out` already shows. Returns what went wrong, if anything.
+
+    `seals` are those of the tables' files.
+    """
     try:
         from embedgeom.report.page import html
 
-        publish_report(out, results.manifest["id"], html(results))
+        mark = reuse.mark(results, seals)
+        page = html(results, mark, reuse.last_page(results, out, mark))
+        publish_report(out, results.manifest["id"], page)
     except Exception as error:
         cause = str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
         return redacted(

@@ -65,8 +65,8 @@ def sections(data: Data) -> dict[str, Section]:
         if blocks or name in answers:
             said = answers[name].findings if name in answers else []
             found[name] = Section(word, question, said, blocks)
-    if blocks := [*_the_rest(data, found.values()), *timing.blocks(data)]:
-        found["run"] = Section("Run", "What was measured", [], blocks)
+    if blocks := list[Block](_the_rest(data, found.values())):
+        found["run"] = Section("Measured", "What was measured", [], blocks)
     return found
 
 
@@ -87,17 +87,24 @@ def _the_rest(data: Data, shown: Iterable[Section]) -> Iterator[Grid]:
 
 
 def figures(results: RunTables) -> list[Figure]:
-    found: list[Figure] = []
-    for block in (b for section in sections(Data(results)).values() for b in section.blocks):
+    data, found = Data(results), list[Figure]()
+    blocks = [block for section in sections(data).values() for block in section.blocks]
+    for block in (*blocks, *timing.blocks(data)):
         if isinstance(block, Figure | Explorer):
             found += [block] if isinstance(block, Figure) else block.stills()
     return found
 
 
-def html(results: RunTables) -> str:
+def html(results: RunTables, mark: str = "", around: tuple[str, str] | None = None) -> str:
+    """The page. `mark` encloses the run's own part, and `around` is the rest if it is at hand."""
     data = Data(results)
+    footer = _template("run.html").render(manifest=data.manifest, blocks=timing.blocks(data))
+    own_part = mark + footer + mark
+    if around:
+        return own_part.join(around)
     scripts = {"charts": libraries.charts(), "tables": libraries.tables()}
-    return _render("page.html", data, title=_title(data), sections=sections(data), **scripts)
+    parts = {"title": _title(data), "sections": sections(data), "own_part": own_part}
+    return _render("page.html", data, **parts, **scripts)
 
 
 def notebook_html(results: RunTables) -> str:
@@ -170,7 +177,7 @@ def _own_file(name: str) -> str:
     return (files(__package__) / "templates" / name).read_text("utf-8")
 
 
-def _render(template: str, data: Data, **values: Any) -> str:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_own_file),
         autoescape=True,
@@ -180,6 +187,9 @@ def _render(template: str, data: Data, **values: Any) -> str:
     )
     environment.filters |= {"packed": _packed, "cell": cell_text, "counted": counted}
     environment.filters["script_text"] = lambda text: json.dumps(text).replace("<", "\\u003c")
+    return environment.get_template(name)
+
+
+def _render(name: str, data: Data, **values: Any) -> str:
     said = {"answers": findings.answers(data), "limits": limits(data), "words": findings}
-    page = environment.get_template(template)
-    return page.render(data=data, own_file=_own_file, **said, **values)
+    return _template(name).render(data=data, own_file=_own_file, **said, **values)

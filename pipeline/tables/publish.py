@@ -51,7 +51,7 @@ class Publication:
         self.out, self.tables = out, list(tables)
         self.id = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
         self.folder = run_folder(out, self.id)
-        self._seals: dict[str, str] = {}
+        self.seals: dict[str, str] = {}
         self._inspected: dict[str, tuple[Any, str | None]] = {}
 
     def write_table(self, name: str, schema: pa.Schema, blocks: Iterable[pa.Table]) -> str:
@@ -66,7 +66,7 @@ class Publication:
         ):
             for block in blocks:
                 writer.write_table(block)
-        self._seals[f"{name}.parquet"] = file.seal
+        self.seals[f"{name}.parquet"] = file.seal
         return file.seal
 
     def adopt_table(self, name: str, folder: str, seal: str) -> bool:
@@ -76,14 +76,14 @@ class Publication:
             return False
         with writing_whole(target, is_durable=True) as file:
             _copy_into(file, source)
-        self._seals[f"{name}.parquet"] = seal
+        self.seals[f"{name}.parquet"] = seal
         return True
 
     def commit(self, manifest: Mapping[str, Any]) -> None:
         previous = read_manifest(self.out)
         fields = {**manifest, "previous": previous and previous["id"], "seal": BLANK_SEAL}
         seal = write_sealed(f"{self.folder}/{MANIFEST}", json.dumps(fields, indent=1).encode())
-        seals, present = {MANIFEST: seal, **self._seals}, self.check()
+        seals, present = {MANIFEST: seal, **self.seals}, self.check()
         left_over = set(published_names(previous["tables"] if previous else ())) - seals.keys()
         left_over |= set(filter(is_partial, names_in(self.out)))
         # Every copy is made before any takes its place, so a full disk leaves the last run whole.

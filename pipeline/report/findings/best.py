@@ -148,7 +148,7 @@ def _ranking(data: Data, contest: Contest, kind: str) -> Iterator[str]:
     _, measure, ranked, _ = contest
     best, leaders = ranked[0], measure.leaders(ranked)
     rest, is_tie = ranked[len(leaders) :], len(leaders) > 1
-    said = f"Of {len(ranked)} {kind}, {names(data, leaders)} "
+    said = f"Of {len(ranked)} {kind}, {names(data, leaders) if rest else 'all'} "
     said += "tie as best for the labels: their" if is_tie else "is best for the labels: its"
     said += f" {measure.name} is {measure.with_error(best)}"
     if rest:

@@ -23,6 +23,8 @@ def listed(names: Iterable[str], noun: str = "space", most: int = NAMED) -> str:
 def names(data: Data, rows: Sequence[Row]) -> str:
     if rows[0].get("space_b"):
         return listed(map(data.name, rows), "pair", most=3)
+    if len(rows) == len(data.spaces) > NAMED:
+        return f"all {len(rows):,} spaces"
     return listed(map(data.name, rows))
 
 

@@ -9,6 +9,7 @@ async function fill(article) {
   const script = article.querySelector("script");
   const contents = await unpacked(script);
   const { className: kind, dataset } = article;
+  if (kind !== "figure" && !jQuery) await loadTables();
   if (kind === "figure") await chartIn(article, dataset.name)(contents);
   if (kind === "grid") tableIn(article, article.querySelector("h3").textContent, contents);
   if (kind === "explorer") await EXPLORERS[dataset.name](article, contents);

@@ -1,7 +1,4 @@
-const source = JSON.parse(document.getElementById("table-library").textContent);
-const { jQuery } = await import(URL.createObjectURL(new Blob([source], { type: "text/javascript" })));
-const DataTable = jQuery.fn.dataTable;
-const PRINTED_ROWS = 1000;
+const [PAGE_ROWS, PRINTED_ROWS] = [10, 1000];
 const COMPARISONS = {
   "<": (a, b) => a < b,
   "<=": (a, b) => a <= b,
@@ -10,12 +7,18 @@ const COMPARISONS = {
   "=": (a, b) => a === b,
 };
 
-// A null is never the best, in either order.
 const collator = new Intl.Collator("en", { numeric: true });
-for (const [order, sign] of [["asc", 1], ["desc", -1]]) {
+let jQuery;
+
+async function loadTables() {
+  const source = JSON.parse(document.getElementById("table-library").textContent);
+  ({ jQuery } = await import(URL.createObjectURL(new Blob([source], { type: "text/javascript" }))));
+  // A null is never the best, in either order.
   const isNull = (value) => value === null || value === "";
-  DataTable.ext.type.order[`cell-${order}`] = (a, b) =>
-    isNull(a) - isNull(b) || sign * (typeof a === "string" ? collator.compare(a, b) : a - b);
+  for (const [order, sign] of [["asc", 1], ["desc", -1]]) {
+    jQuery.fn.dataTable.ext.type.order[`cell-${order}`] = (a, b) =>
+      isNull(a) - isNull(b) || sign * (typeof a === "string" ? collator.compare(a, b) : a - b);
+  }
 }
 
 // A row must hold every word, and meet every condition such as "eer < 0.2".
@@ -72,7 +75,7 @@ function columnOptions([name, , values]) {
 }
 
 // Each column is its name, its meaning and its values. Returns a function that removes the table.
-function tableIn(parent, title, columns, pageLength = 10) {
+function tableIn(parent, title, columns) {
   const names = columns.map(([name]) => name);
   const data = columns[0][2].map((_, row) => columns.map(([, , values]) => values[row]));
   const line = element("p", { className: "meaning", ariaLive: "polite" });
@@ -91,15 +94,15 @@ function tableIn(parent, title, columns, pageLength = 10) {
     oninput: () => api.search.fixed("filter", rowFilter(filter.value, names)).draw(),
   });
   parent.append(box);
-  const isPaged = data.length > 1.5 * pageLength;
+  const isPaged = data.length > 1.5 * PAGE_ROWS;
   const api = jQuery(table).DataTable({
     data,
     columns: columns.map(columnOptions),
     order: [],
     autoWidth: false,
     paging: isPaged,
-    pageLength,
-    lengthMenu: [pageLength, 100, 1000],
+    pageLength: PAGE_ROWS,
+    lengthMenu: [PAGE_ROWS, 100, 1000],
     language: { lengthMenu: "_MENU_ a page", info: "Rows _START_ to _END_ of _TOTAL_" },
     layout: {
       topStart: [filter, { buttons: exportButtons(title, names) }],
@@ -120,8 +123,11 @@ function tableIn(parent, title, columns, pageLength = 10) {
   fit();
   api.on("draw", fit);
   listen("resize", fit);
-  listen("beforeprint", () => ((onScreen = api.page.len()), api.page.len(PRINTED_ROWS).draw()));
-  listen("afterprint", () => api.page.len(onScreen).draw());
+  // An explorer's sample of items would fill many pages, so it prints as the reader left it.
+  if (parent.className === "grid") {
+    listen("beforeprint", () => ((onScreen = api.page.len()), api.page.len(PRINTED_ROWS).draw()));
+    listen("afterprint", () => api.page.len(onScreen).draw());
+  }
   return () => {
     listening.abort();
     api.destroy();

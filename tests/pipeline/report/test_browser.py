@@ -226,7 +226,8 @@ def test_nothing_is_cut_off_on_screen_or_on_paper(page):
         page.set_viewport_size({**size, "width": A4})
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
         assert page.evaluate(CUT_OFF) == []
-        assert len(cells(page.locator("#explorer-map"), "item")) > 10
+        counts = page.locator(".grid .dt-info").all_text_contents()
+        assert all(re.fullmatch(r"Rows 1 to (\d+) of \1", text) for text in counts)
         page.evaluate("dispatchEvent(new Event('afterprint'))")
         page.emulate_media(media="screen")
         page.set_viewport_size(size)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from importlib.metadata import PackageNotFoundError
 from pathlib import Path
 from xml.etree import ElementTree
@@ -94,3 +95,18 @@ def test_images_are_in_the_report_only_when_asked_for():
         embedgeom.run(study, jobs=["flow"], out="results", settings=settings, device="cpu")
         report = Path("results/report.html").read_text("utf-8")
         assert ('<img src="data:' in report) == bool(settings)
+
+
+def test_an_unchanged_rerun_keeps_the_page_and_a_changed_one_does_not(monkeypatch):
+    def run():
+        succeeds(RUN)
+        text = Path("results/report.html").read_text("utf-8")
+        assert embedgeom.open_results("results").manifest["id"] in text
+        return re.sub(r"(?s)<footer>.*</footer>|</html>.*", "", text)
+
+    first = run()
+    with monkeypatch.context() as patched:
+        patched.delattr(page, "sections")
+        assert run() == run() == first
+    np.save("b.npy", vectors(1, 30))
+    assert "a / b has cka_debiased 1." in run()
