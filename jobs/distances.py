@@ -18,14 +18,14 @@ from embedgeom.schemas.records import Array, Record
 _TILE_CELLS = 2**17
 
 
-class Matrix(Record):
+class ScaledMatrix(Record):
     """Distances as `values * scale`, which is near 1."""
 
     values: Array
     scale: float
 
 
-Source = Frame | Matrix
+Source = Frame | ScaledMatrix
 
 
 def source(space: Space) -> Step:
@@ -45,22 +45,22 @@ def flops(n_sources: int, *spaces: Space) -> float:
 
 
 def row_bytes(*sources: Source) -> int:
-    """What `Rows` holds for each unit."""
+    """What `DistanceRows` holds for each unit."""
     return sum(32 * each.values.shape[1] + 1024 for each in sources)
 
 
 @step("distances", version=1)
-def _matrix(context: Context, space: Prepared) -> Matrix:
+def _matrix(context: Context, space: Prepared) -> ScaledMatrix:
     largest = np.abs(context.read(space.values, slice(0, 1))).max()
-    return Matrix(space.values, unit_scale(float(largest)))
+    return ScaledMatrix(space.values, unit_scale(float(largest)))
 
 
 @step("distances", version=1, dense=True)
-def _gram(context: Context, matrix: Matrix) -> Array:
+def _gram(context: Context, matrix: ScaledMatrix) -> Array:
     return context.write(kernels.double_centred(table(context, matrix) ** 2) / -2)
 
 
-class Rows:
+class DistanceRows:
     """The distances from some units to all, times the source's `scale`, on the device."""
 
     def __init__(self, context: Context, source: Source, units: Ints) -> None:
@@ -73,14 +73,14 @@ class Rows:
             self._rows = rows.astype(float, copy=False) * source.scale
 
     def to(self, columns: slice) -> Tensor:
-        if isinstance(self._source, Matrix):
+        if isinstance(self._source, ScaledMatrix):
             return self._context.xp.ascontiguousarray(self._rows[:, columns])
         tile = next(self._source.tiles(self._context, columns, self._source.n))
         return kernels.euclidean(self._rows, self._lengths, *tile)
 
     def tie_range(self, partners: Ints) -> Floats:
         """What counts as equal to each unit's distance to its partner."""
-        if isinstance(self._source, Matrix):
+        if isinstance(self._source, ScaledMatrix):
             distances = to_host(self._rows[np.arange(len(partners)), partners])
             return kernels.tie_range(distances, np.zeros(len(partners)))
         offsets = self._source.read(self._context, partners) - self._rows
@@ -90,7 +90,7 @@ class Rows:
 
 def table(context: Context, source: Source) -> Floats:
     """All the distances, times the source's `scale`, on the host."""
-    return to_host(Rows(context, source, np.arange(len(source.values))).to(ALL))
+    return to_host(DistanceRows(context, source, np.arange(len(source.values))).to(ALL))
 
 
 class Sums(NamedTuple):
@@ -114,7 +114,7 @@ def sum_rows(
 ) -> Sums:
     """One pass over the distances from these units, or over their squares."""
     xp, n, m = context.xp, len(a.values), len(units)
-    both = Rows(context, a, units), Rows(context, b, units)
+    both = DistanceRows(context, a, units), DistanceRows(context, b, units)
     ranges = np.zeros((4, m))
     if partners is not None:
         ranges = np.vstack([rows.tie_range(to) for rows, to in zip(both, partners, strict=True)])

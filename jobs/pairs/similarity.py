@@ -59,7 +59,7 @@ class SimilaritySettings(Settings):
     """Above this, a sample of about this many units is measured, each against all the units."""
 
 
-class Sample(Record):
+class SourceUnits(Record):
     """The source units, in groups of equal size if they are not all the units."""
 
     n_units: int
@@ -68,7 +68,7 @@ class Sample(Record):
     seed: int
 
     @classmethod
-    def of(cls, n: int, most: int, seed: int) -> "Sample":
+    def of(cls, n: int, most: int, seed: int) -> "SourceUnits":
         if n <= most:
             return cls(n, n, 0, 0)
         size = min(_GROUP_SIZE, most // 10)
@@ -111,7 +111,7 @@ def of(pair: Pair) -> Step:
         notes.append(Note("wrong_kind", f"A matrix{what} gives no {', '.join(missing)}."))
         if not names:
             raise NotApplicable(notes[0].code, notes[0].message)
-    sample = Sample.of(pair.n, settings.max_units, pair.config.seed)
+    sample = SourceUnits.of(pair.n, settings.max_units, pair.config.seed)
     k = check_k(a, settings) if "second_order_cosine" in names else 1
     near = [_nearest(space, sample, k) for space in (a, b)]
 
@@ -135,7 +135,7 @@ def of(pair: Pair) -> Step:
     return _join(parts, notes)
 
 
-def _nearest(space: Space, sample: Sample, k: int) -> Step:
+def _nearest(space: Space, sample: SourceUnits, k: int) -> Step:
     if sample.share == 1 or space.kind != "vectors":
         return mutual_knn.nearest(space, k)
     return nearest_to(space, units.subset(space, sample.sources), min(k + 1, space.n))
@@ -153,7 +153,7 @@ def _with_error(name: str, found: tuple[float, float]) -> dict[str, float]:
 
 @step("similarity", version=1, dense=True)
 def _compare_distances(
-    layout: Layout, both: list[Source], near: list[Neighbors], sample: Sample, correlate: bool
+    layout: Layout, both: list[Source], near: list[Neighbors], sample: SourceUnits, correlate: bool
 ) -> Rounds[Outcome]:
     size = sample.group_size or 1
     rows = min(layout.block_rows(512, distances.row_bytes(*both)), sample.n_sources // layout.slots)
@@ -165,7 +165,7 @@ def _compare_distances(
 
 
 def _sum_distances(
-    context: Context, both: list[Source], near: list[Neighbors], sample: Sample, block: slice
+    context: Context, both: list[Source], near: list[Neighbors], sample: SourceUnits, block: slice
 ) -> list[Array]:
     nearest = [sample.neighbors(context, each, block, 1)[:, 0] for each in near]
     partners = (nearest[1], nearest[0]) if near else None
@@ -175,7 +175,7 @@ def _sum_distances(
 
 
 def _score_distances(
-    context: Context, stored: list[Array], sample: Sample, correlate: bool, rank: bool
+    context: Context, stored: list[Array], sample: SourceUnits, correlate: bool, rank: bool
 ) -> Outcome:
     sums, n = distances.Sums(*map(context.read, stored)), sample.n_units
     values: dict[str, float] = {}
@@ -197,7 +197,7 @@ def _score_distances(
 
 @step("similarity", version=1)
 def _compare_neighborhoods(
-    layout: Layout, both: list[Prepared], near: list[Neighbors], sample: Sample, k: int
+    layout: Layout, both: list[Prepared], near: list[Neighbors], sample: SourceUnits, k: int
 ) -> Rounds[Outcome]:
     k, notes = lowered_k(k, sample.n_units)
     row_bytes = (2 * k + 1) * (max(space.values.row_bytes for space in both) + 64)
@@ -214,7 +214,7 @@ def _second_order(
     context: Context,
     both: list[Prepared],
     near: list[Neighbors],
-    sample: Sample,
+    sample: SourceUnits,
     block: slice,
     k: int,
 ) -> Floats:

@@ -47,22 +47,22 @@ class Neighborhoods(NamedTuple):
     mean: Tensor
 
 
-class Ranked(NamedTuple):
+class RankBins(NamedTuple):
     """Each anchor's sorted squared distances, in bins that widen with the rank."""
 
     squares: Floats
     counts: Ints
 
 
-def rank(squares: Tensor) -> Ranked:
+def rank(squares: Tensor) -> RankBins:
     """`squares` has a line for each anchor, which is infinite at the anchor itself."""
     xp = namespace(squares)
     edges = np.unique(np.geomspace(1, squares.shape[1], _RANK_BINS).round().astype(int)) - 1
     middles = xp.asarray((edges[:-1] + edges[1:] - 1) // 2)
-    return Ranked(to_host(xp.sort(squares, axis=1)[:, middles]), np.diff(edges))
+    return RankBins(to_host(xp.sort(squares, axis=1)[:, middles]), np.diff(edges))
 
 
-def bandwidths(ranked: Ranked, k: float) -> Floats:
+def bandwidths(ranked: RankBins, k: float) -> Floats:
     """The variances at which the weights' effective size, (sum w)^2 / sum w^2, is k."""
     gaps = ranked.squares - ranked.squares[:, :1]
     farthest = ranked.squares[:, -1]
