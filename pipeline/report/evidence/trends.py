@@ -159,6 +159,8 @@ def _trend(
     if len(grouped(rows, "at")) < 2:
         return {}
     x = spread("at", title) if is_numeric else category("at", title, axis={"labelAngle": -30})
+    if is_numeric and all(float(place).is_integer() for _, _, place in placed):
+        x["axis"] = {"format": "d", "tickMinStep": 1}
     chart = charts.lines(rows, x, spread("value"))
     if len(grouped(rows, "panel", "name", "at")) < len(rows):
         chart["mark"] = "point"  # A line through two values at one place would mean nothing.
