@@ -185,8 +185,8 @@ def _plan(sources: _Sources, place: _Workplace) -> Plan:
     for (dataset, name), notes in sources.notes.items():
         plan.notes += [("embed", Subject(dataset, (name,), DEFAULT_VARIANT), n) for n in notes]
     # The engine looks again: until this run is registered, `gc` may delete what is seen here.
-    needed = plan.graph.missing(plan.graph.stored(store))
-    plan.graph.check_memory((node.step.key for node in needed), place.workers.resources.memory)
+    if needed := plan.graph.missing(plan.graph.stored(store)):
+        plan.graph.check_memory((node.step.key for node in needed), place.workers.resources.memory)
 
     # All input has been checked. From here on the run leaves something behind.
     place.registration.keep(plan.graph.nodes)

@@ -11,7 +11,7 @@ from embedgeom.execution import gpus
 from embedgeom.execution.gpus import Card, NoCard
 from embedgeom.execution.placement import Cards
 from embedgeom.execution.pool import Pool, threads
-from embedgeom.execution.worker import Resources, serving
+from embedgeom.execution.worker import Resources, machine_memory, serving
 from embedgeom.schemas.errors import InputError
 
 SMALLEST_MEMORY = 500 * 10**6
@@ -55,11 +55,11 @@ class Hardware:
     def local_resources(self) -> Resources:
         """What each worker gets if they all run on this machine."""
         from dask.system import CPU_COUNT
-        from distributed.system import MEMORY_LIMIT
 
         count = self.workers or 1
         cores = max(1, CPU_COUNT // count)
-        return Resources(self.memory_bytes or MEMORY_LIMIT // count, cores, cores)
+        share = machine_memory() // count if count > 1 else None
+        return Resources(self.memory_bytes or share, cores, cores)
 
 
 @dataclass(frozen=True)

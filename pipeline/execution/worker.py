@@ -39,17 +39,29 @@ _kept: dict[Device, Cache] = {
 _busy_threads: set[int] = set()
 
 
+def machine_memory() -> int:
+    """Ask only when there is work to do: the import is a sixth of an unchanged rerun."""
+    from distributed.system import MEMORY_LIMIT
+
+    return int(MEMORY_LIMIT)
+
+
 @dataclass(frozen=True)
 class Resources:
     """What one worker process has."""
 
-    memory: int
+    limit: int | None
+    """Its memory, or None if it has the whole machine's."""
     slots: int
     """Shards that it runs at once."""
     cores: int
     device: Device = "cpu"
     card_memory: int = 0
     """What was free on its card when the run began."""
+
+    @property
+    def memory(self) -> int:
+        return self.limit or machine_memory()
 
     @property
     def resident_memory(self) -> int:

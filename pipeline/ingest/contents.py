@@ -29,6 +29,8 @@ class Request:
     dtype: str | None = None
     unlabelled: tuple[str, ...] | None = None
     stack: bool = False
+    parsed: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The text files of items read so far. The spaces of one study often share them."""
 
     @property
     def holds_matrices(self) -> bool:

@@ -38,7 +38,9 @@ def open_source(spec: SpaceSpec, unnamed: EdgeValues | None = None) -> Source:
 
 def open_sources(specs: Iterable[SpaceSpec], unnamed: EdgeValues | None = None) -> list[Source]:
     """Spaces whose dimensions have the same names get them in one order, that of the first."""
-    sources = [open_source(spec, unnamed) for spec in specs]
+    parsed: dict[str, Any] = {}
+    sources = [with_classes(open_as_saved(spec, unnamed, parsed), spec) for spec in specs]
+    parsed.clear()  # A source may carry its request to the workers.
     orders: dict[frozenset[str], Sequence[str]] = {}
     for at, source in enumerate(sources):
         own = source.dimensions
@@ -57,9 +59,13 @@ def with_classes(source: Source, spec: SpaceSpec) -> Source:
     return replace(source, items=items, decisions=decisions, is_file=_is_path(spec))
 
 
-def open_as_saved(spec: SpaceSpec, unnamed: EdgeValues | None = None) -> Source:
+def open_as_saved(
+    spec: SpaceSpec, unnamed: EdgeValues | None = None, parsed: dict[str, Any] | None = None
+) -> Source:
     """As `open_source`, with every label as it was saved."""
     request, contents = _read(spec)
+    if parsed is not None:
+        request = replace(request, parsed=parsed)
     if request.may_be_stack:
         from embedgeom.ingest.kinds.stacks import subjects_of
 

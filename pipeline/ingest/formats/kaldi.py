@@ -123,7 +123,6 @@ def _found(archive: str, request: Request) -> str:
 
 
 def _vector(file: IO[bytes], url: str, width: int | None = None) -> NDArray[Any]:
-    offset = file.tell()
     start = file.read(_VECTOR_HEADER.size)
     if len(start) == _VECTOR_HEADER.size:
         # Nearly every entry is of this kind, over which kaldiio takes several times as long.
@@ -131,7 +130,7 @@ def _vector(file: IO[bytes], url: str, width: int | None = None) -> NDArray[Any]
         if kind in _VECTOR_TYPES and size > 0 and width in (None, size):
             dtype = _VECTOR_TYPES[kind]
             return np.frombuffer(file.read(size * dtype.itemsize), dtype, size)
-    file.seek(offset)
+    offset = file.seek(-len(start), io.SEEK_CUR)
     if start.startswith(_BINARY):
         values: NDArray[Any] = matio.read_matrix_or_vector(file)
     elif start[:2].lstrip(b" ")[:1] in (b"[", b""):
@@ -144,14 +143,12 @@ def _vector(file: IO[bytes], url: str, width: int | None = None) -> NDArray[Any]
     if values.ndim > 1 and len(values) > 1:
         raise InputError(
             f"{redacted(url)}, byte {offset} holds a matrix of shape {values.shape}, but a space "
-            "has "
-            "one vector an item. Average its frames, and save that."
+            "has one vector an item. Average its frames, and save that."
         )
     if width not in (None, values.size):
         raise InputError(
             f"{redacted(url)}, byte {offset} has {values.size} values, and the first entry "
-            f"{width}. "
-            "Give each item one width."
+            f"{width}. Give each item one width."
         )
     return values.ravel()
 

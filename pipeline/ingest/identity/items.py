@@ -144,7 +144,9 @@ def _load(file: Any, request: Request) -> tuple[Table, str]:
         return table.whole(), redacted(file)
     if suffix(file) in {*registry.readers(), ".xlsx", ".xls", ".json"} - {*registry.TEXT_ENDINGS}:
         raise InputError(f"{redacted(file)} is not CSV or Parquet. Save the items as one of those.")
-    return Table(read_text_table(file)), redacted(file)
+    if (url := os.fspath(file)) not in request.parsed:
+        request.parsed[url] = read_text_table(url)
+    return Table(request.parsed[url].copy()), redacted(file)
 
 
 def _joined(sheet: Sheet, join: Join, origin: str, partial: bool) -> Items:
