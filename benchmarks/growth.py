@@ -46,12 +46,12 @@ def hubs(rows):
     print("| --- " * 5 + "|")
     for name, make in sources.items():
         for n in (rows, 10 * rows):
-            results = cpu_seconds(make(n), jobs=["flow"])[1]
+            # Among wide vectors' hubs a flow is quadratic, and would take many minutes.
+            jobs = ["ricci", "flow"] if n == rows or name == "wheel" else ["ricci"]
+            results = cpu_seconds(make(n), jobs=jobs)[1]
             degrees, steps = results.table("points").degree, results.manifest["steps"]
             n_edges = degrees.sum() // 2
-            times = (
-                sum(s["seconds"] for s in steps if s["job"] == job) for job in ("ricci", "flow")
-            )
+            times = (sum(s["seconds"] for s in steps if s["job"] == job) for job in jobs)
             costs = " | ".join(f"{1e6 * each / n_edges:.1f}" for each in times)
             print(f"| {name} | {n_edges:,} | {degrees.max():,} | {costs} |", flush=True)
 

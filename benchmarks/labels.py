@@ -99,9 +99,9 @@ def together(n, width):
         )
 
 
-def million(n, neighbors):
+def million(n, width, neighbors):
     with tempfile.TemporaryDirectory() as folder:
-        np.save(source := f"{folder}/x.npy", clustered(n, 128))
+        np.save(source := f"{folder}/x.npy", clustered(n, width))
         np.savetxt(
             items := f"{folder}/items.csv",
             np.arange(n) // ROWS_A_LABEL,
@@ -114,7 +114,7 @@ def million(n, neighbors):
                 *("run", source, "--items", items, "--jobs", job, "--out", f"{folder}/{job}"),
                 *("--memory", "4GB", "--set", f"neighbors.method={neighbors}"),
             )
-            print(f"{job}, {n:,} x 128: {seconds:.0f} s, {peak / 1e9:.2f} GB (target 4 GB)")
+            print(f"{job}, {n:,} x {width}: {seconds:.0f} s, {peak / 1e9:.2f} GB (target 4 GB)")
 
 
 if __name__ == "__main__":
@@ -122,6 +122,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=PARTS[:2], help=", ".join(PARTS))
     parser.add_argument("--scale", type=float, default=1, help="a share of the usual rows")
     parser.add_argument("--width", type=int, default=512)
+    parser.add_argument("--million-width", type=int, default=128)
     parser.add_argument("--neighbors", default="exact", help="for label_agreement in `million`")
     args = parser.parse_args()
     warnings.simplefilter("ignore", embedgeom.MeasureWarning)
@@ -134,4 +135,4 @@ if __name__ == "__main__":
     if "together" in args.parts:
         together(int(24_980 * args.scale), args.width)
     if "million" in args.parts:
-        million(int(10**6 * args.scale), args.neighbors)
+        million(int(10**6 * args.scale), args.million_width, args.neighbors)

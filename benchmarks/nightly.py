@@ -52,9 +52,10 @@ def share(folder, options):
 
 
 def million(folder, options):
-    study = write_study(folder / "million", options.rows, 128, options.shape)
+    study = write_study(folder / "million", options.rows, options.width, options.shape)
     seconds, peak = command("run", study, "--device", "cpu", "--memory", "4GB")
-    print(f"2 x {options.rows:,} x 128 under --memory 4GB: {seconds:.0f} s, {peak / 1e9:.2f} GB")
+    sizes = f"2 x {options.rows:,} x {options.width}"
+    print(f"{sizes} under --memory 4GB: {seconds:.0f} s, {peak / 1e9:.2f} GB")
     core_seconds(results := embedgeom.open_results(study.parent / "results"))
     worst = results.table("changes").nlargest(options.rows // 50, "residual")
     print(f"  spoilt rows at the top of changes: {np.mean(worst.unit.astype(int) % 50 == 0):.1%}")
@@ -69,6 +70,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=["share"])
     parser.add_argument("--sizes", nargs="+", type=size, default=[(24980, 512), (100000, 128)])
     parser.add_argument("--rows", type=int, default=10**6)
+    parser.add_argument("--width", type=int, default=128, help="for `million`")
     parser.add_argument("--shape", choices=SHAPES, default="clustered")
     options = parser.parse_args()
     print(describe_machine())

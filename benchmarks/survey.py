@@ -37,7 +37,11 @@ FUNCTIONS = {
     "features": lambda x, y, labels: embedgeom.features(x, items=pd.DataFrame({"f": x[:, 0]})),
     **{
         name: lambda x, y, labels, name=name: getattr(embedgeom, name)(x)
-        for name in ("dimension", "spectrum")
+        for name in ("dimension", "spectrum", "health")
+    },
+    **{
+        name: lambda x, y, labels, name=name: getattr(embedgeom, name)(x, labels)
+        for name in ("verification", "retrieval")
     },
     "curvature": lambda x, y, labels: embedgeom.curvature(x, method="pointwise"),
     **{
@@ -51,6 +55,10 @@ FUNCTIONS = {
             "agreement",
             "mutual_knn",
             "procrustes",
+            "similarity",
+            "compatibility",
+            "drift",
+            "changes",
         )
     },
 }
@@ -181,7 +189,10 @@ def main():
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    assert set(FUNCTIONS) >= {job.name for job in registry.jobs().values() if job.columns}
+    # `subjects` takes a stack, and has a script of its own.
+    assert set(FUNCTIONS) >= {job.name for job in registry.jobs().values() if job.columns} - {
+        "subjects"
+    }
     arrays, labels = make_inputs(Case("", 1000, 16))
     for function in FUNCTIONS.values():
         function(*arrays, labels)
