@@ -5,7 +5,9 @@ import dataclasses
 import hashlib
 import json
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -24,9 +26,11 @@ class Record:
     """
 
     _types: ClassVar[dict[str, type["Record"]]] = {}
+    _fields: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True, eq=False)(cls)
+        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))  # type: ignore[arg-type]
+        cls._fields = tuple(field.name for field in fields)
         if Record._types.setdefault(cls.__name__, cls).__module__ != cls.__module__:
             raise TypeError(f"There is already a record type named {cls.__name__}.")
 
@@ -62,11 +66,28 @@ class Array(Record):
     def nbytes(self) -> int:
         return len(self) * self.row_bytes
 
+    @cached_property
+    def key(self) -> str:
+        """Stands for it in a recipe, so that its parts are hashed once and not for each shard."""
+        return digest([self.shape, self.dtype, self.parts])
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(accumulate((part.n_rows for part in self.parts), initial=0))
+
     @property
     def ranges(self) -> list[slice]:
         """Each part's rows. A read within one of these is the cheapest."""
-        ends = accumulate((part.n_rows for part in self.parts), initial=0)
-        return [slice(start, stop) for start, stop in pairwise(ends)]
+        return [slice(start, stop) for start, stop in pairwise(self._starts)]
+
+    def pieces(self, start: int, stop: int) -> Iterator[tuple[Part, slice]]:
+        """The parts that hold these rows, each with its share of them, counted from its start."""
+        for at in range(bisect_right(self._starts, start) - 1, len(self.parts)):
+            first, end = self._starts[at : at + 2]
+            if first >= stop:
+                return
+            if max(start, first) < min(stop, end):
+                yield self.parts[at], slice(max(start, first) - first, min(stop, end) - first)
 
     @property
     def chunks(self) -> Iterator[slice]:
@@ -118,14 +139,18 @@ def stored_paths(value: Any) -> Iterator[str]:
         if value.path is not None:
             yield value.path
     elif isinstance(value, Record | Mapping | list | tuple):
-        fields = vars(value) if isinstance(value, Record) else value
+        fields = _fields_of(value) if isinstance(value, Record) else value
         for field in fields.values() if isinstance(fields, Mapping) else fields:
             yield from stored_paths(field)
 
 
+def _fields_of(record: Record) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record._fields}
+
+
 def _encode(value: Any) -> Any:
     if isinstance(value, Record):
-        return {"$record": type(value).__name__, **vars(value)}
+        return {"$record": type(value).__name__, **_fields_of(value)}
     if isinstance(value, np.ndarray):
         data = base64.b64encode(value.tobytes()).decode()
         return {"$array": value.dtype.str, "shape": value.shape, "data": data}

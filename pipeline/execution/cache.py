@@ -1,11 +1,9 @@
 """What a worker keeps at hand between shards, on the host or on its GPU."""
 
-import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,38 +13,6 @@ from embedgeom.schemas.records import Array, digest
 
 # Beyond this, a frugal cache keeps only the two values used last, however much memory there is.
 _COMFORTABLE_BYTES = 2**29
-
-Blocks = Callable[[], Iterable[NDArray[Any]]]
-
-
-class OnDisk:
-    """An array too large for memory, copied to a local file that gives single rows quickly.
-
-    It is not memory-mapped, because mapped pages would count against the worker's limit.
-    """
-
-    def __init__(self, array: Array, blocks: Iterable[NDArray[Any]]) -> None:
-        self._array = array
-        self._file = tempfile.TemporaryFile(buffering=0, prefix="embedgeom-")  # noqa: SIM115
-        self._position = threading.Lock()
-        for block in blocks:
-            block.tofile(self._file)
-
-    def __del__(self) -> None:
-        self._file.close()
-
-    def take(self, rows: NDArray[Any]) -> NDArray[Any]:
-        values = np.empty((len(rows), *self._array.shape[1:]), self._array.dtype)
-        buffer, size = values.data.cast("B"), self._array.row_bytes
-        # One read for each run of consecutive rows.
-        starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
-        runs = pairwise([*(starts * size).tolist(), values.nbytes])
-        with self._position:
-            for (start, stop), row in zip(runs, rows[starts].tolist(), strict=True):
-                self._file.seek(row * size)
-                while start < stop:  # The system may give less than was asked for.
-                    start += self._file.readinto(buffer[start:stop])
-        return values
 
 
 @dataclass
@@ -65,17 +31,11 @@ class Cache:
         self._is_frugal = is_frugal
 
     def peek(self, array: Array) -> NDArray[Any] | None:
-        entry = self._entries.get(digest(array))
-        return entry.held if entry is not None and isinstance(entry.held, np.ndarray) else None
-
-    def hold(self, array: Array, blocks: Blocks, budget: int) -> NDArray[Any] | OnDisk:
-        """The array, in memory if it is within `budget`."""
-        if array.nbytes > budget:
-            return self.keep(array, 0, lambda: OnDisk(array, blocks()), budget)
-        return self.keep(array, array.nbytes, lambda: assemble(array, len(array), blocks()), budget)
+        entry = self._entries.get(array.key)
+        return None if entry is None else entry.held
 
     def keep[T](self, key: Any, nbytes: int, make: Callable[[], T], budget: int) -> T:
-        name = digest(key)
+        name = key.key if isinstance(key, Array) else digest(key)
         with self._lock:
             entry = self._entries.setdefault(name, _Entry(nbytes))
             self._entries.move_to_end(name)

@@ -10,13 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.execution import blas, compiling, gpus
-from embedgeom.execution.cache import Cache, OnDisk, assemble
+from embedgeom.execution import blas, compiling, gpus, parcels
+from embedgeom.execution.cache import Cache, assemble
+from embedgeom.execution.local_chunks import LocalChunks
 from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.steps import ALL, Context, Device, NotApplicable, Note, Shard
 from embedgeom.jobs.units import are_dense, is_whole
@@ -32,6 +34,7 @@ _INLINE_BYTES = 2**15
 _MOST_HALVINGS = 6
 
 _loaded = Cache(is_frugal=True)
+_chunks = LocalChunks()
 _kept: dict[Device, Cache] = {
     "cpu": Cache(is_frugal=True),
     "gpu": Cache(is_frugal=False),
@@ -169,9 +172,10 @@ class ShardContext:
         return taken
 
     def gather(self, array: Array, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        budget = self.resources.resident_memory
-        held = _loaded.hold(array, lambda: self._blocks(array, 0, len(array)), budget)
-        return _take_once(held.take, rows) if isinstance(held, OnDisk) else (held, rows)
+        if array.nbytes > (budget := self.resources.resident_memory):
+            return _take_once(partial(_chunks.take, self.store, array), rows)
+        load = partial(assemble, array, len(array), self._blocks(array, 0, len(array)))
+        return _loaded.keep(array, array.nbytes, load, budget), rows
 
     def to_device(self, array: Array, rows: slice = ALL) -> Any:
         whole = self._on_card(array)
@@ -226,11 +230,11 @@ class ShardContext:
         return self.keep(array, array.nbytes, lambda: assemble(array, len(array), blocks, self.xp))
 
     def _blocks(self, array: Array, start: int, stop: int) -> Iterator[NDArray[Any]]:
-        for part, own in zip(array.parts, array.ranges, strict=True):
-            rows = slice(max(start - own.start, 0), min(stop, own.stop) - own.start)
-            if rows.start >= rows.stop:
-                continue
-            if part.path is not None:
+        is_far = array.nbytes > self.resources.resident_memory and self.store.is_remote
+        for part, rows in array.pieces(start, stop):
+            if is_far:
+                yield _chunks.read(self.store, array, part, rows)
+            elif part.path is not None:
                 yield self.store.read_array(part.path, rows)
             elif part.values is not None:
                 yield part.values[rows]
@@ -251,6 +255,8 @@ def serving() -> Iterator[None]:
             yield
     finally:
         _loaded.clear()
+        _chunks.clear()
+        parcels.opened.clear()
         _kept["cpu"].clear()
         _clear_card()
 

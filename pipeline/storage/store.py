@@ -7,7 +7,7 @@
     latest/LINEAGE.json.gz             a hint: the last version of a step or of a source
     runs/ID.json.gz                    the steps that a run uses
     locks/                             held by each run under way, and by `gc`
-    uploads/ID/                        a run's arrays in memory, put where its workers can read them
+    uploads/ID/                        what a run puts there for its workers: arrays, and parcels
     spaces/                            what the studies' encoders made
 
 Arrays get unique names and records are replaced whole, so no writer needs a lock. Records are
@@ -43,6 +43,10 @@ class Store(Protocol):
     is_lasting: ClassVar[bool]
     """Whether a later run can resume from it."""
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether it is an object store."""
+
     def load(self, name: str) -> Any:
         """A record, or None."""
 
@@ -69,6 +73,9 @@ class Store(Protocol):
     def read_array(self, path: str, rows: slice) -> NDArray[Any]:
         """Raises `Damaged` rather than return anything but what was written."""
 
+    def chunk_file(self, path: str, index: int, ndim: int) -> str | None:
+        """The file on this machine that begins with the values of an array's chunk, if any."""
+
 
 def step_folder(key: str) -> str:
     return f"steps/{key}"
@@ -80,6 +87,10 @@ class ZarrStore:
 
     is_lasting: ClassVar[bool] = True
     url: str
+
+    @property
+    def is_remote(self) -> bool:
+        return not is_local(self.url)
 
     def check(self) -> bool:
         """Whether the store exists. Raises if something else is in its place."""
@@ -172,6 +183,13 @@ class ZarrStore:
             except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
                 raise Damaged(path) from error
 
+    def chunk_file(self, path: str, index: int, ndim: int) -> str | None:
+        return (
+            None
+            if self.is_remote
+            else chunks.chunk_path(f"{locate(self.url)[1]}/{path}", index, ndim)
+        )
+
     def _records(self, folder: str) -> list[str]:
         return [name for name in self.names(folder) if name.endswith(RECORD)]
 
@@ -190,6 +208,7 @@ class MemoryStore:
     """A store for one call in this process."""
 
     is_lasting: ClassVar[bool] = False
+    is_remote: ClassVar[bool] = False
     _held: dict[str, Any] = field(default_factory=dict)
 
     def load(self, name: str) -> Any:
@@ -220,3 +239,6 @@ class MemoryStore:
     def read_array(self, path: str, rows: slice) -> NDArray[Any]:
         values: NDArray[Any] = self._held[path][rows]
         return values
+
+    def chunk_file(self, path: str, index: int, ndim: int) -> None:
+        return None
