@@ -82,6 +82,9 @@ class Context(Protocol):
     def write(self, values: Any) -> Array:
         """Store an array from either device."""
 
+    def discard(self, arrays: Iterable[Array]) -> None:
+        """Delete arrays that this step wrote, once a finished round has made them needless."""
+
     def map[T, Item](self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
         """`function` of each item, on `threads` cores."""
 
@@ -112,6 +115,11 @@ def single_shard[**P, T](
     return results[0]
 
 
+def discard(context: Context, arrays: Sequence[Array]) -> None:
+    """A shard, for a step whose many rounds would otherwise fill the store."""
+    context.discard(arrays)
+
+
 @dataclass(frozen=True)
 class Layout:
     """What a generator may know of the workers. No result may depend on it."""
@@ -127,6 +135,8 @@ class Layout:
     device: Device = "cpu"
     kept_memory: int = 0
     """Bytes that `Context.keep` holds on each worker."""
+    workers: int = 1
+    """The processes that the slots are in. Shards in one process share its memory and cores."""
 
     def block_rows(self, rows: int, row_bytes: int = 1) -> int:
         """Rows a shard: the user's choice or `rows`, but fewer if they would not fit."""

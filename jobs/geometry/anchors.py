@@ -1,6 +1,7 @@
 """Anchors: the seeded rows around which a space is examined, and their soft neighbourhoods."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,22 @@ from embedgeom.jobs.kernels.geometry import soft_neighborhoods as kernels
 from embedgeom.jobs.kernels.geometry.soft_neighborhoods import Members, Neighborhoods
 from embedgeom.jobs.kernels.search.tiles import unit_scale
 from embedgeom.jobs.spaces import Prepared, Space, once_a_space
-from embedgeom.jobs.steps import Context, Step, split, step
+from embedgeom.jobs.steps import (
+    Context,
+    Layout,
+    Rounds,
+    Shard,
+    Step,
+    positions_within,
+    single_shard,
+    split,
+    step,
+)
 from embedgeom.schemas.records import Array, Record
 
 # Neighbourhoods are drawn from at most this many rows, which keeps the cost of each one bounded.
 POOL_ROWS = 2**16
+_COPIED_ABOVE = 4 * POOL_ROWS
 
 # What an anchor needs for each row of the pool: its distance, its draw, and room to sort them.
 PAIR_BYTES = 40
@@ -51,6 +63,8 @@ class Shuffled(Record):
     firsts: Array | None = None
     """With enough labels: for each row, the place of the first one with its label."""
     is_crowded: bool = False
+    copied: tuple[Array, Array] | None = None
+    """For a large space: the numbers of the first `POOL_ROWS` rows, sorted, and their values."""
 
     @property
     def n_pool(self) -> int:
@@ -67,7 +81,18 @@ class Shuffled(Record):
 
     def read(self, context: Context, rows: NDArray[Any]) -> Any:
         """A scaled copy of these rows of the space, on the device."""
-        values, where = context.gather_to_device(self.space.values, rows)
+        source = self.space.values
+        if self.copied is not None:
+            stored, source = self.copied
+            numbers = context.keep(
+                ["on the host", stored], stored.nbytes, lambda: context.read(stored)
+            )
+            places = np.searchsorted(numbers, rows).clip(max=len(numbers) - 1)
+            if (numbers[places] != rows).any():
+                taken = context.take(self.space.values, rows.ravel()).reshape(*rows.shape, -1)
+                return context.xp.asarray(np.multiply(taken, self.scale, dtype=np.float64))
+            rows = places
+        values, where = context.gather_to_device(source, rows)
         taken = values[where].astype(np.float64, copy=False)
         taken *= self.scale
         return taken
@@ -96,30 +121,68 @@ def shuffled(space: Space) -> Step:
     distinct = duplicates.distinct(space, _KEY_NEIGHBORS)
     labels = space.labels
     codes = labels.codes if labels and len(labels.names) >= FEWEST_LABELS else None
-    return _shuffle(space.rows, distinct, codes, space.config.seed).costing(memory=200 * space.n)
+    return _shuffle(space.rows, distinct, codes, space.config.seed).costing(
+        memory=(64 if codes is None else 100) * space.n, flops=6e4 * space.n
+    )
 
 
 @step("dimension", version=2)
 def _shuffle(
-    context: Context, space: Prepared, distinct: Distinct, codes: NDArray[Any] | None, seed: int
+    layout: Layout, space: Prepared, distinct: Distinct, codes: NDArray[Any] | None, seed: int
+) -> Rounds[Shuffled]:
+    distinct.require(3)
+    blocks = layout.blocks(distinct.n, 2**16, 2 * distinct.neighbors.distances.row_bytes)
+    spacing = yield [Shard(_spacing, distinct.neighbors.distances, rows) for rows in blocks]
+    order = yield from single_shard(
+        _order, space, distinct, Array.concatenate(spacing), codes, seed
+    )
+    if space.n <= _COPIED_ABOVE:
+        return order
+    # Each block gives up its share of the pool once, so that no later shard visits the space.
+    numbers = yield from single_shard(_leading, order.rows)
+    spans = split(space.n, max(1, min(space.n // 64, 2**28 // space.values.row_bytes)))
+    values = yield [Shard(_copy, space.values, numbers, rows) for rows in spans]
+    return replace(order, copied=(numbers, Array.concatenate(values)))
+
+
+def _spacing(context: Context, distances: Array, rows: slice) -> Array:
+    nearest = np.ascontiguousarray(context.read(distances, rows)[:, :_KEY_NEIGHBORS])
+    return context.write(nearest.mean(axis=1))
+
+
+def _leading(context: Context, rows: Array) -> Array:
+    return context.write(np.sort(context.read(rows, slice(0, POOL_ROWS))))
+
+
+def _copy(context: Context, values: Array, numbers: Array, block: slice) -> Array:
+    rows = context.read(numbers)
+    return context.write(context.take(values, rows[positions_within(rows, block)]))
+
+
+def _order(
+    context: Context,
+    space: Prepared,
+    distinct: Distinct,
+    spacing: Array,
+    codes: NDArray[Any] | None,
+    seed: int,
 ) -> Shuffled:
     """Rows are first sorted by their spacing, which neither their order nor a rotation changes."""
-    distinct.require(3)
-    spacing, nearest = [], []
-    for block in distinct.neighbors.distances.chunks:
-        distances, indices = distinct.neighbors.read(context, block, _KEY_NEIGHBORS)
-        spacing.append(distances.mean(axis=1))
-        nearest.append(indices[:, 0].copy())
-    own = distinct.in_space(context, np.arange(distinct.n))
+    levels = ties.levels(context.read(spacing))
+    own = np.arange(distinct.n, dtype=np.int32)
+    own = own if distinct.rows is None else context.read(distinct.rows).astype(np.int32)
     hashes = own if space.fingerprints is None else context.read(space.fingerprints)[own]
-    levels = ties.levels(np.concatenate(spacing))
-    rows = np.random.default_rng(seed).permutation(own[np.lexsort((hashes, levels))])
+    rows = own[np.lexsort((hashes, levels))]
+    del hashes, levels
+    np.random.default_rng(seed).shuffle(rows)
     is_unit = _are_unit(context, space, rows[:_CHECKED_ROWS])
     if codes is None:
         return Shuffled(space, context.write(rows), is_unit, seed, len(rows))
 
     is_first = _firsts(codes[rows]) == np.arange(len(rows))
-    count, agree = int(is_first.sum()), codes[own] == codes[own[np.concatenate(nearest)]]
+    indices = distinct.neighbors.indices
+    nearest = np.concatenate([context.read(indices, each)[:, 0].copy() for each in indices.chunks])
+    count, agree = int(is_first.sum()), codes[own] == codes[own[nearest]]
     share = np.mean(agree & (codes[own] >= 0))
     is_crowded = bool(share >= _CROWDED_SHARE and len(rows) < _LARGEST_CROWD * count)
     if is_crowded and count >= _FEWEST_CROWDS:

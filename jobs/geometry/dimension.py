@@ -5,15 +5,16 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from embedgeom.jobs import duplicates, units
+from embedgeom.jobs import columns, duplicates, units
 from embedgeom.jobs.duplicates import Distinct
 from embedgeom.jobs.geometry import tangents
 from embedgeom.jobs.geometry.anchors import FEWEST_LABELS
 from embedgeom.jobs.geometry.tangents import Tangents
 from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
 from embedgeom.jobs.kernels.geometry import dimension as kernels
+from embedgeom.jobs.kernels.types import Floats
 from embedgeom.jobs.spaces import Pair, Space, once_a_space
-from embedgeom.jobs.steps import Context, Layout, Note, Rounds, Shard, Step, single_shard, step
+from embedgeom.jobs.steps import ALL, Context, Layout, Note, Rounds, Shard, Step, step
 from embedgeom.schemas.records import Array
 from embedgeom.schemas.tables import SPACE, VARIANT, Table, count, measure, number
 
@@ -24,6 +25,9 @@ _CHEAP_SEARCH_ROWS = 10_000
 
 # The ratio of two estimates at which a note explains it.
 _DISAGREEMENT = 1.5
+
+_ROW_FLOPS = 6e4
+_MOST_NEWTON_STEPS = 100
 
 
 class DimensionSettings(Settings):
@@ -43,13 +47,14 @@ def of(space: Space) -> Step:
     own = by_distances(space)
     highest = settings.scales_k or (32 if space.n <= _CHEAP_SEARCH_ROWS else 16)
     ks = [2**power for power in range(highest.bit_length())]
-    scales = _scales(duplicates.distinct(space, 2 * ks[-1]), ks).costing(memory=160 * space.n)
+    scales = _scales(duplicates.distinct(space, 2 * ks[-1]), ks).costing(flops=_ROW_FLOPS * space.n)
     tangent = tangents.of(space) if space.kind == "vectors" else None
     n_labels = 0 if space.labels is None else len(space.labels.names)
     centroids = None
     if n_labels >= FEWEST_LABELS:
         distinct = duplicates.distinct(units.centroids(space), settings.k)
         centroids = _estimate_labels(distinct, settings.k, settings.average)
+        centroids = centroids.costing(memory=40 * n_labels)
     return _compare(own, scales, tangent, centroids, n_labels)
 
 
@@ -60,7 +65,7 @@ def by_distances(space: Space) -> Step:
     space.require("vectors", "distance", rows=3)
     k = check_k(space, settings)
     distinct = duplicates.distinct(space, max(k, *_OTHER_KS))
-    return _estimate(distinct, k, settings.average).costing(memory=64 * space.n)
+    return _estimate(distinct, k, settings.average).costing(flops=_ROW_FLOPS * space.n)
 
 
 def _of_pair(pair: Pair) -> Step:
@@ -77,46 +82,54 @@ def _estimate(
     ks = sorted({k} | {other for other in _OTHER_KS if other < distinct.n})
     distances = distinct.neighbors.distances
     blocks = layout.blocks(distinct.n, 2**16, 3 * distances.row_bytes)
-    estimates = yield [Shard(_estimate_block, distances, rows, ks) for rows in blocks]
+    found = yield [Shard(_estimate_block, distances, rows, ks, k) for rows in blocks]
+    estimates, points = (Array.concatenate(column) for column in zip(*found, strict=True))
     return (
-        yield from single_shard(
-            _summarise, Array.concatenate(estimates), distinct, k, ks, average, notes
+        yield from columns.at_once(
+            distinct.n, _summarise, estimates, points, distinct.groups, k, ks, average, notes
         )
     )
 
 
-def _estimate_block(context: Context, distances: Array, rows: slice, ks: list[int]) -> Array:
-    return context.write(kernels.point_estimates(context.read(distances, rows), ks))
+def _estimate_block(
+    context: Context, distances: Array, rows: slice, ks: list[int], k: int
+) -> tuple[Array, Array]:
+    estimates = kernels.point_estimates(context.read(distances, rows), ks)
+    return context.write(estimates), context.write(estimates[:, ks.index(k)])
 
 
 def _summarise(
-    context: Context,
     estimates: Array,
-    distinct: Distinct,
+    points: Array,
+    groups: Array | None,
     k: int,
     ks: list[int],
     average: kernels.Average,
     notes: list[Note],
-) -> Outcome:
-    *mle, log_ratios = context.read(estimates).T
-    by_k = {each: kernels.combine(values, average) for each, values in zip(ks, mle, strict=True)}
-    points = mle[ks.index(k)]
+) -> Rounds[Outcome]:
+    counts, totals, inverses = yield from columns.sums(estimates, kernels.known_sums)
+    with np.errstate(invalid="ignore"):
+        averages = {"mean": totals / counts, "harmonic": counts / inverses}
+    if average == "median":
+        (averages["median"],) = yield from columns.quantiles(estimates, [0.5], slice(len(ks)))
+    by_k = dict(zip(ks, averages[average].tolist(), strict=False))
+    mean, median = averages["mean"][ks.index(k)], (yield from columns.median(points))
+    (points,) = yield from columns.looked_up([points], groups)
     return Outcome(
-        {"id_mle": by_k[k], "id_twonn": kernels.twonn(log_ratios)},
+        {"id_mle": by_k[k], "id_twonn": kernels.twonn(float(averages["mean"][-1]))},
         rows={"dimensions": [{"k": each, "id_mle": value} for each, value in by_k.items()]},
-        points={"id_mle": distinct.for_every_row(context, points)},
-        notes=[*notes, *_doubts(by_k, points)],
+        points={"id_mle": points},
+        notes=[*notes, *_doubts(by_k, mean, median)],
     )
 
 
-def _doubts(by_k: dict[int, float], points: np.ndarray) -> list[Note]:
+def _doubts(by_k: dict[int, float], mean: float, median: float) -> list[Note]:
     notes = []
     known = [value for value in by_k.values() if np.isfinite(value)]
     if known and max(known) > 2 * min(known):
         listed = ", ".join(f"{value:.3g} at k = {k}" for k, value in by_k.items())
         message = f"The estimate depends on k ({listed}). Labels of about k rows each cause this."
         notes.append(Note("depends_on_k", message))
-    mean, median = kernels.combine(points, "mean"), kernels.combine(points, "median")
     if np.isnan(mean):
         notes.append(Note("no_estimate", "Every point is equally far from all its k neighbours."))
     elif mean > 2 * median:
@@ -132,20 +145,36 @@ def _scales(layout: Layout, distinct: Distinct, ks: list[int]) -> Rounds[Outcome
     distinct.require(3)
     ks, distances = [k for k in ks if 2 * k < distinct.n], distinct.neighbors.distances
     blocks = layout.blocks(distinct.n, 2**16, 2 * distances.row_bytes)
-    columns = yield [Shard(_gride_block, distances, rows, ks) for rows in blocks]
-    return (yield from single_shard(_solve_gride, Array.concatenate(columns), ks))
-
-
-def _gride_block(context: Context, distances: Array, rows: slice, ks: list[int]) -> Array:
-    return context.write(kernels.gride_columns(context.read(distances, rows), ks))
-
-
-def _solve_gride(context: Context, columns: Array, ks: list[int]) -> Outcome:
-    rows, (log_ratios, radii) = [], np.split(context.read(columns).T, 2)
-    for k, logs, radius in zip(ks, log_ratios, radii, strict=True):
-        estimate, error = kernels.gride(logs, k)
-        rows.append({"k": k, "radius": radius.mean(), "id_gride": estimate, "id_gride_se": error})
+    logs, radii = zip(*(yield [Shard(_gride_block, distances, b, ks) for b in blocks]), strict=True)
+    shares = np.array([len(block) for block in logs]) / distinct.n
+    found = yield from columns.at_once(distinct.n, _solve_gride, Array.concatenate(logs), ks)
+    rows = [
+        {"k": k, "radius": radius, "id_gride": estimate, "id_gride_se": error}
+        for k, radius, estimate, error in zip(ks, shares @ np.array(radii), *found, strict=True)
+    ]
     return Outcome(rows={"scales": rows})
+
+
+def _gride_block(
+    context: Context, distances: Array, rows: slice, ks: list[int]
+) -> tuple[Array, Floats]:
+    logs, radii = kernels.gride_columns(context.read(distances, rows), ks)
+    return context.write(logs), radii
+
+
+def _solve_gride(logs: Array, ks: list[int]) -> Rounds[tuple[Floats, Floats]]:
+    """The dimension at each k, and its standard error."""
+    limits = kernels.gride_limits(*(yield from columns.quantiles(logs, [0.5, 0.95], ALL)))
+    n, totals, *_ = yield from columns.sums(logs, kernels.gride_sums, limits, np.ones(len(ks)))
+    # The score falls and is convex, so Newton's method rises to its root from below.
+    dimensions = (n - 1) / np.where(n > 0, totals * ks, np.nan)
+    for _ in range(_MOST_NEWTON_STEPS):
+        sums = yield from columns.sums(logs, kernels.gride_sums, limits, dimensions)
+        rises, errors = kernels.gride_step(sums, np.array(ks), dimensions)
+        dimensions = dimensions + rises
+        if not (rises >= 1e-12 * dimensions).any():
+            break
+    return dimensions, errors
 
 
 @step("dimension", version=1)

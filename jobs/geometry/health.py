@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from embedgeom.jobs import covariance, search
+from embedgeom.jobs import columns, covariance, search
 from embedgeom.jobs.covariance import Gaussian
 from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
 from embedgeom.jobs.kernels.linalg.gaussians import ranks
 from embedgeom.jobs.search import Neighbors
 from embedgeom.jobs.spaces import Space
-from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, single_shard, step
+from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, split, step
 from embedgeom.schemas.records import Array
 from embedgeom.schemas.tables import measure, number
 
@@ -24,9 +24,7 @@ class HealthSettings(Settings):
 def of(space: Space) -> Step:
     k = check_k(space, space.config[HealthSettings])
     near = search.nearest(space, k)
-    local = _survey(near, k, space.duplicate_tolerance).costing(
-        memory=32 * space.n, flops=5000 * k * space.n
-    )
+    local = _survey(near, k, space.duplicate_tolerance).costing(flops=5000 * k * space.n)
     if space.kind != "vectors":
         return local
     rank = covariance.rank(space)
@@ -54,23 +52,28 @@ def _survey(layout: Layout, near: Neighbors, k: int, tolerance: float) -> Rounds
     n = len(near.indices)
     k, notes = lowered_k(k, n)
     blocks = layout.blocks(n, 2**17, 2 * near.distances.row_bytes + 32 * k)
-    skewness, *radii = yield [
-        Shard(_hub_skewness, near.indices, blocks, k),
+    listed = split(n, layout.memory // 32)
+    found = yield [
+        *(Shard(_hub_moments, near.indices, rows, k) for rows in listed),
         *(Shard(_radii, near.distances, rows, k) for rows in blocks),
     ]
-    reaches = yield [Shard(_reaches, near, Array.concatenate(radii), rows, k) for rows in blocks]
-    densities = yield from single_shard(_densities, Array.concatenate(reaches), tolerance)
-    factors = yield [Shard(_outlier_factors, near.indices, densities, rows, k) for rows in blocks]
-    points = {"outlier": Array.concatenate(factors)}
-    return Outcome({"hub_skewness": skewness}, points=points, notes=notes)
+    squares, cubes = np.sum(found[: len(listed)], axis=0) / n
+    radii = Array.concatenate(found[len(listed) :])
+    reaches = Array.concatenate((yield [Shard(_reaches, near, radii, rows, k) for rows in blocks]))
+    usual = yield from columns.at_once(n, columns.median, reaches)
+    usual = 1.0 if np.isnan(usual) else usual
+    factors = yield [
+        Shard(_outlier_factors, near.indices, reaches, usual, tolerance, rows, k) for rows in blocks
+    ]
+    values = {"hub_skewness": float(cubes / squares**1.5) if squares else 0.0}
+    return Outcome(values, points={"outlier": Array.concatenate(factors)}, notes=notes)
 
 
-def _hub_skewness(context: Context, indices: Array, blocks: list[slice], k: int) -> float:
-    excess: Any = np.full(len(indices), -float(k))
-    for rows in blocks:
-        np.add.at(excess, context.read(indices, rows)[:, :k].ravel(), 1.0)
+def _hub_moments(context: Context, indices: Array, rows: slice, k: int) -> tuple[float, float]:
+    """For some rows, the summed squares and cubes of how much more often than k each is listed."""
+    excess = columns.tally(context, [indices], rows, k) - float(k)
     squares = excess * excess
-    return float(np.mean(squares * excess) / squares.mean() ** 1.5) if squares.any() else 0.0
+    return float(squares.sum()), float(squares @ excess)
 
 
 def _radii(context: Context, distances: Array, rows: slice, k: int) -> Array:
@@ -78,21 +81,29 @@ def _radii(context: Context, distances: Array, rows: slice, k: int) -> Array:
 
 
 def _reaches(context: Context, near: Neighbors, radii: Array, rows: slice, k: int) -> Array:
+    """NaN among copies, whose reach of 0 says nothing of the usual one."""
     distances, indices = near.read(context, rows, k)
-    return context.write((np.maximum(distances, context.read(radii)[indices]) / k).sum(axis=1))
+    values, where = context.gather(radii, indices)
+    reaches = (np.maximum(distances, values[where]) / k).sum(axis=1)
+    return context.write(np.where(reaches > 0, reaches, np.nan))
 
 
-def _densities(context: Context, stored: Array, tolerance: float) -> Array:
-    """A crowd of copies gets the usual density. Its own would make outliers of all near it."""
-    reaches = context.read(stored)
-    usual = np.median(reaches[reaches > 0]) if reaches.any() else 1.0
-    return context.write(usual / np.where(reaches > tolerance * usual, reaches, usual))
+def _outlier_factors(
+    context: Context,
+    indices: Array,
+    reaches: Array,
+    usual: float,
+    tolerance: float,
+    rows: slice,
+    k: int,
+) -> Array:
+    def densities(found: Any) -> Any:
+        """A crowd of copies gets the usual density. Its own would make outliers of all near it."""
+        return usual / np.where(found > tolerance * usual, found, usual)
 
-
-def _outlier_factors(context: Context, indices: Array, stored: Array, rows: slice, k: int) -> Array:
-    densities = context.read(stored)
-    around = densities[context.read(indices, rows)[:, :k]].mean(axis=1)
-    return context.write(around / densities[rows])
+    values, where = context.gather(reaches, context.read(indices, rows)[:, :k])
+    around = densities(values[where]).mean(axis=1)
+    return context.write(around / densities(context.read(reaches, rows)))
 
 
 JOB = Job(

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from embedgeom.jobs import duplicates
+from embedgeom.jobs import columns, duplicates
 from embedgeom.jobs.duplicates import Distinct
 from embedgeom.jobs.geometry import dimension
 from embedgeom.jobs.job import Outcome, lowered_k
 from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.kernels.geometry.curvature import Form, Tangent, point_curvatures
-from embedgeom.jobs.kernels.geometry.dimension import combine
 from embedgeom.jobs.kernels.search.tiles import unit_scale
 from embedgeom.jobs.spaces import Prepared, Space
 from embedgeom.jobs.steps import (
@@ -20,7 +19,6 @@ from embedgeom.jobs.steps import (
     Shard,
     Step,
     row_numbers,
-    single_shard,
     split,
     step,
 )
@@ -39,7 +37,7 @@ def of(space: Space, k: int, m: int | None, ridge: float, tangent: Tangent, form
     estimate = dimension.by_distances(space) if m is None else m
     fits = _fit(space.rows, duplicates.distinct(space, k), estimate, k, ridge, tangent, form)
     flops = space.n * k**2 * (2 * (space.width or 0) + 60 * k)
-    return fits.costing(memory=100 * space.n, flops=flops)
+    return fits.costing(flops=flops)
 
 
 @step("curvature", version=1, dense=True)
@@ -64,12 +62,13 @@ def _fit(
     block_rows = max(128, min(largest, distinct.n // (2 * layout.slots)), distinct.n // 1024)
     blocks = layout.blocks(distinct.n, block_rows)
     fitted = yield [Shard(_fit_block, space, distinct, rows, fit) for rows in blocks]
-    return (yield from single_shard(_summarise, Array.concatenate(fitted), distinct, fit, notes))
+    joined = [Array.concatenate(column) for column in zip(*fitted, strict=True)]
+    return (yield from columns.at_once(distinct.n, _summarise, joined, distinct, fit, notes))
 
 
 def _fit_block(
     context: Context, space: Prepared, distinct: Distinct, rows: slice, fit: _Fit
-) -> Array:
+) -> list[Array]:
     neighbors = context.read(distinct.neighbors.indices, rows)[:, : fit.k]
     wanted = distinct.in_space(context, np.column_stack([row_numbers(rows), neighbors]))
     point_bytes = 16 * fit.k * (space.values.shape[1] + 4 * fit.k)
@@ -80,15 +79,16 @@ def _fit_block(
         values, where = context.gather_to_device(space.values, wanted[batch])
         curvatures = point_curvatures(values, where, scale, fit.m, fit.ridge, fit.tangent, fit.form)
         fitted.append(to_host(curvatures))
-    return context.write(np.concatenate(fitted))
+    return [context.write(column) for column in np.concatenate(fitted).T]
 
 
 def _summarise(
-    context: Context, fitted: Array, distinct: Distinct, fit: _Fit, notes: list[Note]
-) -> Outcome:
-    mean, gauss, r2 = context.read(fitted).T
-    points = {"mean_curvature": mean, "log10_gauss_curvature": gauss}
-    quality = combine(r2, "median")
+    fitted: list[Array], distinct: Distinct, fit: _Fit, notes: list[Note]
+) -> Rounds[Outcome]:
+    names, medians = ("mean_curvature", "log10_gauss_curvature"), []
+    for column in fitted:
+        medians.append((yield from columns.median(column)))
+    quality, points = medians.pop(), (yield from columns.looked_up(fitted[:2], distinct.groups))
     is_determined = fit.m * (fit.m + 1) // 2 <= fit.k
     doubts = {
         "underdetermined": not is_determined
@@ -101,11 +101,11 @@ def _summarise(
     }
     return Outcome(
         {
-            **{name: combine(values, "median") for name, values in points.items()},
+            **dict(zip(names, medians, strict=True)),
             "curvature_m": fit.m,
             "curvature_determined": is_determined,
             "curvature_fit": quality,
         },
-        points={name: distinct.for_every_row(context, values) for name, values in points.items()},
+        points=dict(zip(names, points, strict=True)),
         notes=[*notes, *(Note(code, message) for code, message in doubts.items() if message)],
     )

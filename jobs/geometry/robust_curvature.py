@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.jobs import duplicates
+from embedgeom.jobs import columns, duplicates
 from embedgeom.jobs.duplicates import Distinct
-from embedgeom.jobs.geometry import anchors, tangents
+from embedgeom.jobs.geometry import anchor_cells, anchors, tangents
 from embedgeom.jobs.geometry.anchors import PAIR_BYTES, Anchors, Shuffled
 from embedgeom.jobs.geometry.tangents import Tangents
 from embedgeom.jobs.job import Outcome, Row, lowered_k
@@ -91,10 +91,8 @@ def of(space: Space, k: int | None, m: int | None, count: int | Literal["all"] |
     count, pool, width = min(count, space.n), min(space.n, anchors.POOL_ROWS), space.width or 0
     order, distinct = anchors.shuffled(space), duplicates.distinct(space, 1)
     return _fit_anchors(order, distinct, tangents.of(space), k, m, count).costing(
-        memory=max(
-            100 * space.n + 32 * _REPLICATES * count, PAIR_BYTES * min(_PILOT_PAIRS, count * pool)
-        ),
-        flops=count * (2 * (pool + space.n) * (width + 100) + 600 * _MEMBERS * (width + 50)),
+        memory=max(32 * _REPLICATES * count, PAIR_BYTES * min(_PILOT_PAIRS, count * pool)),
+        flops=count * ((2 * pool + space.n / 2) * (width + 100) + 600 * _MEMBERS * (width + 50)),
     )
 
 
@@ -123,17 +121,16 @@ def _fit_anchors(
     if len(models) > 1:
         model = yield from single_shard(_pilot, order, models, count)
     size = max(_SHARD_ANCHORS[layout.device], count // 1024)
-    fitted = [Shard(_fit_block, order, model, places) for places in layout.blocks(count, size)]
-    row_bytes = 3 * order.space.values.row_bytes
-    blocks = layout.blocks(distinct.n, 2**15, 24 * count + row_bytes) if count < distinct.n else []
-    done = yield [*fitted, *(Shard(_nearest_anchors, order, distinct, count, r) for r in blocks)]
-    fits = Array.concatenate(done[: len(fitted)])
-    nearest = Array.concatenate(done[len(fitted) :]) if blocks else None
-    blocks = layout.blocks(count, 2048, 24 * min(count, anchors.POOL_ROWS) + row_bytes)
+    blocks = layout.blocks(count, size)
+    fits = Array.concatenate((yield [Shard(_fit_block, order, model, each) for each in blocks]))
+    row_bytes = 24 * min(count, anchors.POOL_ROWS) + 3 * order.space.values.row_bytes
+    blocks = layout.blocks(count, 2048, row_bytes)
     smoothed = Array.concatenate((yield [Shard(_smooth, order, model.m, fits, r) for r in blocks]))
-    return (
-        yield from single_shard(_summarise, order, distinct, model, fits, smoothed, nearest, notes)
-    )
+    outcome, by_anchor = yield from single_shard(_summarise, order, model, fits, smoothed, notes)
+    if not by_anchor:
+        return outcome
+    points = yield from anchor_cells.spread(layout, order, distinct, [*by_anchor.values()])
+    return replace(outcome, points=dict(zip(by_anchor, points, strict=True)))
 
 
 def _candidates(order: Shuffled, found: Tangents, k: int | None, m: int | None) -> list[_Model]:
@@ -222,15 +219,6 @@ def _fit_block(context: Context, order: Shuffled, model: _Model, places: slice) 
     return context.write(np.concatenate(lines))
 
 
-def _nearest_anchors(
-    context: Context, order: Shuffled, distinct: Distinct, count: int, rows: slice
-) -> Array:
-    own = distinct.in_space(context, row_numbers(rows))
-    squares = order.squared_distances(context, context.read(order.rows, slice(0, count)), own)
-    # Of anchors that are equally near but for rounding, the first.
-    return context.write(context.xp.argmax(squares <= squares.min(axis=0) * (1 + 1e-9), axis=0))
-
-
 def _smooth(context: Context, order: Shuffled, m: int, fits: Array, places: slice) -> Array:
     """Anchors' |H|^2 and |II|^2, averaged over a distance that grows with the fits' noise."""
     xp, sources = context.xp, slice(0, min(len(fits), anchors.POOL_ROWS))
@@ -251,7 +239,7 @@ def _smooth(context: Context, order: Shuffled, m: int, fits: Array, places: slic
 def _nothing(context: Context, order: Shuffled, notes: list[Note]) -> Outcome:
     points = ("mean_curvature", "scalar_curvature", "log10_gauss_curvature")
     others = ("mean_curvature_se", "excess_curvature", "curvature_radius", "curvature_fit")
-    nulls = context.write(np.full(order.space.n, np.nan))
+    nulls = columns.nulls(context, order.space.n)
     return Outcome(
         dict.fromkeys((*points, *others, "curvature_k", "curvature_m"), np.nan)
         | {"curvature_determined": False},
@@ -263,13 +251,12 @@ def _nothing(context: Context, order: Shuffled, notes: list[Note]) -> Outcome:
 def _summarise(
     context: Context,
     order: Shuffled,
-    distinct: Distinct,
     model: _Model,
     fits: Array,
     smoothed: Array,
-    nearest: Array | None,
     notes: list[Note],
-) -> Outcome:
+) -> tuple[Outcome, dict[str, Array]]:
+    """The outcome, and the columns of `points` that it lacks, with a value for each anchor."""
     table, scale, m = context.read(fits), order.scale, model.m
     mean_square, form_square, gauss, radii, r2, blur = table[:, : len(_COLUMNS)].T
     floor = scale**-2 if order.is_unit else 0.0
@@ -294,16 +281,15 @@ def _summarise(
         "mean_curvature_se": error * scale,
         "excess_curvature": math.sqrt(excess) * scale,
     }
-    points = curvatures(*context.read(smoothed).T)
+    points, nulls = curvatures(*context.read(smoothed).T), {}
 
     if obstacle := _obstacle(order, model, mean, error, radius, float(np.median(blur))):
         notes, values = [*notes, obstacle], dict.fromkeys(values, np.nan)
         if obstacle.code != "too_thick":
-            points = dict.fromkeys(points, np.full(len(table), np.nan))
+            points, nulls = {}, dict.fromkeys(points, columns.nulls(context, order.space.n))
     else:
         notes = [*notes, *_limits(order, model, values, radius)]
-    places = np.argsort(context.read(order.rows)) if nearest is None else context.read(nearest)
-    return Outcome(
+    outcome = Outcome(
         {
             **values,
             "curvature_radius": radius / scale,
@@ -312,9 +298,10 @@ def _summarise(
             "curvature_determined": not np.isnan(values["scalar_curvature"]),
             "curvature_fit": fit,
         },
-        points={name: distinct.for_every_row(context, v[places]) for name, v in points.items()},
+        points=nulls,
         notes=notes,
     )
+    return outcome, {name: context.write(each) for name, each in points.items()}
 
 
 def _obstacle(

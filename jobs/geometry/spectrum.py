@@ -7,11 +7,29 @@ from pydantic import Field
 
 from embedgeom.jobs import duplicates
 from embedgeom.jobs.duplicates import Distinct
+from embedgeom.jobs.geometry import shared_eigensolver as shared
+from embedgeom.jobs.geometry.shared_eigensolver import StoredLaplacian
 from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
 from embedgeom.jobs.kernels.linalg.laplacian import gaussian_weights, laplacian, listed_weights
-from embedgeom.jobs.kernels.linalg.spectrum import block_width, smallest_eigenvalues
+from embedgeom.jobs.kernels.linalg.sparse_products import STRIPS
+from embedgeom.jobs.kernels.linalg.spectrum import (
+    Spectrum,
+    block_width,
+    is_iterated,
+    smallest_eigenvalues,
+)
 from embedgeom.jobs.spaces import Pair, Prepared, Space, once_a_space
-from embedgeom.jobs.steps import Context, NotApplicable, Note, Step, split, step
+from embedgeom.jobs.steps import (
+    Context,
+    Layout,
+    NotApplicable,
+    Note,
+    Rounds,
+    Step,
+    single_shard,
+    split,
+    step,
+)
 from embedgeom.schemas.tables import SPACE, VARIANT, Table, count, flag, measure, number
 
 Form = Literal["unnormalized", "normalized"]
@@ -39,7 +57,9 @@ def of(space: Space) -> Step:
         source, k, settings.count, settings.laplacian, settings.weights, space.config.seed
     )
     width = min(block_width(settings.count), space.n)
-    return solved.costing(memory=space.n * (40 * k + 24 * width), flops=2e5 * space.n * width)
+    held = width if space.n < shared.FEWEST_ROWS else STRIPS[-1]
+    memory = space.n * (40 * k + shared.VALUE_BYTES * held)
+    return solved.costing(memory=memory, flops=2e5 * space.n * width)
 
 
 def _of_pair(pair: Pair) -> Step:
@@ -48,6 +68,30 @@ def _of_pair(pair: Pair) -> Step:
 
 @step("spectrum", version=1, dense=True)
 def _solve(
+    layout: Layout,
+    source: Distinct | Prepared,
+    k: int,
+    count: int,
+    form: Form,
+    weights: Weights,
+    seed: int,
+) -> Rounds[Outcome]:
+    notes: list[Note] = []
+    if isinstance(source, Distinct):
+        source.require(3)
+        k, notes = lowered_k(k, source.n)
+    strip = shared.strip_width(layout, source.n, block_width(count))
+    begun = yield from single_shard(
+        _begin, source, k, count, form, weights, seed, notes, bool(strip)
+    )
+    if isinstance(begun, Outcome):
+        return begun
+    assert strip is not None
+    found = yield from shared.smallest_eigenvalues(layout, begun, count + 1, seed, strip)
+    return _outcome(found, begun.n_components, notes)
+
+
+def _begin(
     context: Context,
     source: Distinct | Prepared,
     k: int,
@@ -55,26 +99,33 @@ def _solve(
     form: Form,
     weights: Weights,
     seed: int,
-) -> Outcome:
-    notes: list[Note] = []
+    notes: list[Note],
+    is_shared: bool,
+) -> Outcome | StoredLaplacian:
+    """Build the Laplacian, and solve it unless other shards will."""
     if isinstance(source, Distinct):
-        source.require(3)
-        k, notes = lowered_k(k, source.n)
         listed = _neighbor_weights(context, source, k, weights)
     else:
         listed = _edge_weights(context, source, weights)
     graph = laplacian(listed, normalized=form == "normalized")
     del listed
-    values, converged = smallest_eigenvalues(graph, count + 1, seed, context.xp, context.map)
-    if graph.n_components > 1:
-        message = f"The graph has {graph.n_components} components, so its spectral gap is 0."
+    if is_shared and is_iterated(graph, count + 1):
+        return StoredLaplacian.write(context, graph)
+    found = smallest_eigenvalues(graph, count + 1, seed, context.xp, context.map)
+    return _outcome(found, graph.n_components, notes)
+
+
+def _outcome(found: Spectrum, n_components: int, notes: list[Note]) -> Outcome:
+    (values, converged), notes = found, [*notes]
+    if n_components > 1:
+        message = f"The graph has {n_components} components, so its spectral gap is 0."
         notes.append(Note("disconnected", message))
     if not converged:
         notes.append(Note("not_converged", "The eigensolver gave up: these are upper bounds."))
     return Outcome(
         {
             "spectral_gap": values[1],
-            "n_components": graph.n_components,
+            "n_components": n_components,
             "spectrum_converged": converged,
         },
         rows={"spectra": [{"rank": i, "eigenvalue": v} for i, v in enumerate(values[1:], 1)]},

@@ -1,20 +1,32 @@
 """The adaptive neighbour graph on which curvature, flow and heat are measured."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from embedgeom.jobs import duplicates, search
+from embedgeom.jobs import columns, duplicates, search
 from embedgeom.jobs.duplicates import Groups
 from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
 from embedgeom.jobs.kernels.graphs import adaptive_graph as kernels
 from embedgeom.jobs.kernels.graphs.flow import SHORTEST
 from embedgeom.jobs.kernels.graphs.graph import Adjacency, Graph, adjacency, renumbered_for_locality
+from embedgeom.jobs.kernels.types import Floats, Ints
 from embedgeom.jobs.search import Neighbors
 from embedgeom.jobs.spaces import Prepared, Space, once_a_space
-from embedgeom.jobs.steps import Context, Layout, Note, Rounds, Shard, Step, single_shard, step
+from embedgeom.jobs.steps import (
+    Context,
+    Layout,
+    Note,
+    Rounds,
+    Shard,
+    Step,
+    single_shard,
+    split,
+    step,
+)
 from embedgeom.schemas.records import Array, Record
 from embedgeom.schemas.tables import count, number
 
@@ -47,7 +59,10 @@ class Edges(Record):
     target: Array
     length: Array
     links: Sequence[Array]
-    """An `Adjacency` without its lengths, whose nodes are renumbered but whose edges are not."""
+    """An `Adjacency` without its lengths, whose nodes are renumbered but whose edges are not.
+
+    Above `MAX_ROWS` nodes it is empty, and a shard that needs it makes it.
+    """
     notes: Sequence[Note] = ()
 
     def __len__(self) -> int:
@@ -62,7 +77,11 @@ class Edges(Record):
         return Graph(self.n_nodes, *map(context.read, (self.source, self.target, self.length)))
 
     def read_arcs(self, context: Context) -> Adjacency:
-        start, neighbor, edge = map(context.read, self.links)
+        def make() -> list[Ints]:
+            return _links(self.read(context))
+
+        links = map(context.read, self.links)
+        start, neighbor, edge = links if self.links else context.keep(self, 24 * len(self), make)
         return Adjacency(start, neighbor, context.read(self.length)[edge], edge)
 
 
@@ -74,7 +93,8 @@ def edges(space: Space) -> Step:
     k_min, k_max = (check_k(space, settings, name) for name in ("k_min", "k_max"))
     near, groups = search.nearest(space, k_max), duplicates.groups(space)
     built = _build(space.rows, near, groups, k_min, k_max, settings.lengths)
-    return built.costing(memory=80 * likely_edges(space), flops=2e4 * likely_edges(space))
+    memory = 80 * likely_edges(space) if space.n <= MAX_ROWS else 0
+    return built.costing(memory=memory, flops=2e4 * likely_edges(space))
 
 
 def likely_edges(space: Space) -> int:
@@ -90,7 +110,8 @@ def of(space: Space) -> Step:
 @step("graph", version=1)
 def _as_given(context: Context, space: Prepared) -> Edges:
     source, target, length = context.read(space.values).T
-    return _write(context, Graph(space.n, source.astype(np.int32), target.astype(np.int32), length))
+    ends = (context.write(each.astype(np.int32)) for each in (source, target))
+    return _link(context, Edges(space.n, next(ends), next(ends), context.write(length), ()))
 
 
 @step("graph", version=1)
@@ -106,62 +127,101 @@ def _build(
     k_max, notes = lowered_k(k_max, space.n, "k_max")
     # Identical rows have no scale, and then any positive length will do.
     floor = groups.threshold or (1.0 if groups.n_groups == 1 else 0.0)
-    row_bytes = 4 * space.values.row_bytes if space.kind == "distance" else 64 * near.k
-    blocks = layout.blocks(space.n, 2**17, row_bytes)
-    counts = yield from single_shard(_count, near, blocks, floor, min(k_min, k_max), k_max)
-    listed = yield [Shard(_list, space, near, counts, rows, floor) for rows in blocks]
-    columns = [Array.concatenate(column) for column in zip(*listed, strict=True)]
-    return (yield from single_shard(_join, space.n, columns, floor, lengths, notes))
+    row_bytes = 4 * space.values.row_bytes if space.kind == "distance" else 24 * near.k + 80 * k_max
+    blocks = layout.blocks(space.n, columns.BLOCK_ROWS, row_bytes)
+    extremes = np.concatenate((yield [Shard(_extremes, near, b, floor, k_max) for b in blocks]))
+    counting = np.sort(extremes)[[0, -1][: len(extremes)]], min(k_min, k_max), k_max
+    # A block of rows owns the edges whose lower end it holds.
+    starts = np.array([rows.start for rows in blocks] + [space.n])
+    listed = yield [Shard(_list, space, near, rows, floor, *counting, starts) for rows in blocks]
+    tables, cuts = [table for table, _ in listed], np.array([cut for _, cut in listed])
+    joined = yield [
+        Shard(_join, space.n, tables, cuts[:, at : at + 2], floor, lengths)
+        for at in range(len(blocks))
+    ]
+    *written, totals, shortest = zip(*joined, strict=True)
+    source, target, length = map(Array.concatenate, written)
+    if not min(shortest):
+        # No threshold marks the duplicates, but an edge needs some length.
+        least = SHORTEST * (sum(totals) / len(length) or 1)
+        length = Array.concatenate((yield [Shard(_lengthen, each, least) for each in written[2]]))
+    built = Edges(space.n, source, target, length, (), notes)
+    return built if space.n > MAX_ROWS else (yield from single_shard(_link, built))
 
 
-def _count(
-    context: Context, near: Neighbors, blocks: list[slice], floor: float, k_min: int, k_max: int
-) -> Array:
-    radii = [context.read(near.distances, rows)[:, k_max - 1].copy() for rows in blocks]
-    return context.write(kernels.neighbor_counts(np.concatenate(radii), floor, k_min, k_max))
+def _extremes(context: Context, near: Neighbors, rows: slice, floor: float, k_max: int) -> Floats:
+    """The least and the greatest radius that is above the floor, if any is."""
+    radii = context.read(near.distances, rows)[:, k_max - 1]
+    apart = radii[radii > floor]
+    return np.array([apart.min(), apart.max()] if len(apart) else [])
 
 
 def _list(
-    context: Context, space: Prepared, near: Neighbors, counts: Array, rows: slice, floor: float
-) -> list[Array]:
-    wanted = context.read(counts, rows)
+    context: Context,
+    space: Prepared,
+    near: Neighbors,
+    rows: slice,
+    floor: float,
+    extremes: Floats,
+    k_min: int,
+    k_max: int,
+    starts: Ints,
+) -> tuple[list[Array], Ints]:
+    """The edges that a block's rows list, sorted, and where each owner's begin."""
+    distances, indices = near.read(context, rows, k_max)
+    radii = np.concatenate([distances[:, -1], extremes])
+    wanted = kernels.neighbor_counts(radii, floor, k_min, k_max)[: len(distances)]
     if space.kind == "distance":
         matrix_rows = context.read(space.values, rows)
         listed = kernels.listings_with_ties(matrix_rows, wanted, floor, rows.start)
     else:
-        listed = kernels.listings(*near.read(context, rows, wanted.max()), wanted, rows.start)
-    return [context.write(column) for column in listed]
+        listed = kernels.listings(distances, indices, wanted, rows.start)
+    graph = kernels.undirected(space.n, listed)
+    return [context.write(column) for column in graph[1:]], np.searchsorted(graph.source, starts)
 
 
 def _join(
-    context: Context, n: int, listed: list[Array], floor: float, lengths: Lengths, notes: list[Note]
-) -> Edges:
-    lister, other, distance = map(context.read, listed)
-    graph = kernels.undirected(n, (lister, other, distance))
-    length = np.maximum(graph.length, floor)
-    if lengths == "unit":
-        length[:] = 1
-    elif not length.all():
-        # No threshold marks the duplicates, but an edge needs some length.
-        length[length == 0] = SHORTEST * (length.mean() or 1)
-    return _write(context, graph.with_lengths(length), notes)
+    context: Context, n: int, tables: list[list[Array]], cuts: Ints, floor: float, lengths: Lengths
+) -> tuple[Array, Array, Array, float, float]:
+    """One owner's edges, and the sum and the least of their lengths."""
+    spans = [slice(*cut) for cut in cuts.tolist()]
+    source, target, distance = (
+        np.concatenate([*map(context.read, column, spans)]) for column in zip(*tables, strict=True)
+    )
+    graph = kernels.undirected(n, (source, target, distance))
+    length = np.ones(len(graph.length)) if lengths == "unit" else np.maximum(graph.length, floor)
+    ends = context.write(graph.source), context.write(graph.target)
+    return *ends, context.write(length), float(length.sum()), float(length.min(initial=1))
 
 
-def _write(context: Context, graph: Graph, notes: Sequence[Note] = ()) -> Edges:
+def _lengthen(context: Context, lengths: Array, least: float) -> Array:
+    length = context.read(lengths)
+    return context.write(np.where(length == 0, least, length))
+
+
+def _link(context: Context, graph: Edges) -> Edges:
+    return replace(graph, links=[context.write(each) for each in _links(graph.read(context))])
+
+
+def _links(graph: Graph) -> list[Ints]:
     arcs = adjacency(renumbered_for_locality(graph))
-    links = [context.write(array) for array in (arcs.start, arcs.neighbor, arcs.edge)]
-    source, target, length = (context.write(np.ascontiguousarray(array)) for array in graph[1:])
-    return Edges(graph.n_nodes, source, target, length, links, notes)
+    return [arcs.start, arcs.neighbor, arcs.edge]
 
 
 @step("graph", version=1)
-def _publish(context: Context, graph: Edges) -> Outcome:
+def _publish(layout: Layout, graph: Edges) -> Rounds[Outcome]:
+    blocks = split(graph.n_nodes, layout.memory // 16)
+    degrees = Array.concatenate((yield [Shard(_degrees, graph, rows) for rows in blocks]))
     return Outcome(
         {"n_edges": len(graph)},
-        points={"degree": context.write(graph.read(context).node_sums())},
+        points={"degree": degrees},
         edges={**graph.ends, "length": graph.length},
         notes=graph.notes,
     )
+
+
+def _degrees(context: Context, graph: Edges, nodes: slice) -> Array:
+    return context.write(columns.tally(context, [graph.source, graph.target], nodes))
 
 
 JOB = Job(

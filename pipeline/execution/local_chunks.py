@@ -71,10 +71,12 @@ class LocalChunks:
         """Some consecutive rows of a part."""
         chunks = list(_chunks(array, part, rows))
         mapped = [self._mapped(store, array, part, chunk) for chunk in chunks]
-        found = [values for values in mapped if values is not None]
-        is_here = len(found) == len(chunks)
-        values = np.concatenate(found) if is_here else self._fetch(store, part, chunks)
-        return values[rows.start - chunks[0].start : rows.stop - chunks[0].start]
+        first, last = chunks[0].start, chunks[-1].start
+        if len(found := [values for values in mapped if values is not None]) < len(chunks):
+            return self._fetch(store, part, chunks)[rows.start - first : rows.stop - first]
+        found[-1] = found[-1][: rows.stop - last]
+        found[0] = found[0][rows.start - first :]
+        return np.concatenate(found)
 
     def _mapped(self, store: Store, array: Array, part: Part, chunk: slice) -> NDArray[Any] | None:
         """A chunk that is at hand. Its pages count as the worker's only while the result lives."""

@@ -23,7 +23,7 @@ from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.steps import ALL, Context, Device, NotApplicable, Note, Shard
 from embedgeom.jobs.units import are_dense, is_whole
 from embedgeom.schemas.errors import InputError
-from embedgeom.schemas.records import Array, Damaged, Part, Record, digest
+from embedgeom.schemas.records import Array, Damaged, Part, Record, digest, stored_paths
 from embedgeom.storage.outages import Outage, as_outage
 from embedgeom.storage.store import Store, step_folder
 from embedgeom.storage.urls import redacted
@@ -216,6 +216,11 @@ class ShardContext:
             part = Part(len(host), path=self.store.write_array(step_folder(self.step_key), host))
         return Array(host.shape, host.dtype.str, (part,))
 
+    def discard(self, arrays: Iterable[Array]) -> None:
+        for path in stored_paths(list(arrays)):
+            if path.startswith(step_folder(self.step_key)):
+                self.store.delete(path)
+
     def map[T, Item](self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
         if (threads := self.threads) == 1:
             return [function(item) for item in items]
@@ -230,9 +235,9 @@ class ShardContext:
         return self.keep(array, array.nbytes, lambda: assemble(array, len(array), blocks, self.xp))
 
     def _blocks(self, array: Array, start: int, stop: int) -> Iterator[NDArray[Any]]:
-        is_far = array.nbytes > self.resources.resident_memory and self.store.is_remote
+        is_large = array.nbytes > self.resources.resident_memory
         for part, rows in array.pieces(start, stop):
-            if is_far:
+            if is_large:
                 yield _chunks.read(self.store, array, part, rows)
             elif part.path is not None:
                 yield self.store.read_array(part.path, rows)

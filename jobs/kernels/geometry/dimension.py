@@ -32,31 +32,46 @@ def combine(estimates: Floats, average: Average) -> float:
     return float(np.median(known) if average == "median" else np.mean(known))
 
 
-def twonn(log_ratios: Floats) -> float:
-    mean = float(log_ratios.mean())
-    return 1 / mean if mean > _ROUNDING else np.nan
+def known_sums(estimates: Floats) -> Floats:
+    """For each column: the count of its known values, their sum, and their inverses' sum."""
+    with np.errstate(divide="ignore"):
+        terms = ~np.isnan(estimates), estimates, 1 / estimates
+    return np.array([np.nansum(each, axis=0) for each in terms])
 
 
-def gride_columns(distances: Floats, ks: Sequence[int]) -> Floats:
-    """For each k, a column of log(r_2k / r_k), and then for each one of (r_k + r_2k) / 2."""
+def twonn(mean_log_ratio: float) -> float:
+    return 1 / mean_log_ratio if mean_log_ratio > _ROUNDING else np.nan
+
+
+def gride_columns(distances: Floats, ks: Sequence[int]) -> tuple[Floats, Floats]:
+    """For each k, a column of log(r_2k / r_k), and the mean of r_k and r_2k."""
     inner, outer = distances[:, np.array(ks) - 1], distances[:, 2 * np.array(ks) - 1]
-    return np.hstack([np.log(outer / inner), inner / 2 + outer / 2])
+    return np.log(outer / inner), (inner / 2 + outer / 2).mean(axis=0)
 
 
-def gride(log_ratios: Floats, k: int) -> tuple[float, float]:
-    """The dimension from log(r_2k / r_k), and its standard error (Denti and others)."""
-    median, high = np.expm1(np.percentile(log_ratios, [50, 95]))
-    if median <= _ROUNDING:
-        return np.nan, np.nan
-    logs = log_ratios[log_ratios <= np.log1p(median + 20 * (high - median)) + _ROUNDING]
-    logs, n = np.maximum(logs, _ROUNDING), len(logs)
-    # The score falls and is convex, so Newton's method rises to its root from below.
-    dimension = (n - 1) / (k * logs.sum())
-    for _ in range(100):
+def gride_limits(medians: Floats, highs: Floats) -> Floats:
+    """The largest log(r_2k / r_k) that is no outlier, from their medians and 95th percentiles.
+
+    It is NaN where most distances are equal, and so give no estimate.
+    """
+    medians, highs = np.expm1(medians), np.expm1(highs)
+    limits = np.log1p(medians + 20 * (highs - medians)) + _ROUNDING
+    return np.where(medians > _ROUNDING, limits, np.nan)
+
+
+def gride_sums(columns: Floats, limits: Floats, dimensions: Floats) -> Floats:
+    """For each k, what a step of `gride_step` needs from some rows of `gride_columns`."""
+    sums = np.empty((4, len(limits)))
+    for at, (limit, dimension) in enumerate(zip(limits, dimensions, strict=True)):
+        logs = np.maximum(columns[columns[:, at] <= limit, at], _ROUNDING)
         odds = logs / np.expm1(np.minimum(dimension * logs, 700))
-        score = (n - 1) / dimension + (k - 1) * odds.sum() - k * logs.sum()
-        information = (n - 1) / dimension**2 + (k - 1) * np.sum(odds * (odds + logs))
-        dimension += score / information
-        if score / information < 1e-12 * dimension:
-            break
-    return float(dimension), float((information + dimension**-2) ** -0.5)
+        sums[:, at] = len(logs), logs.sum(), odds.sum(), odds @ (odds + logs)
+    return sums
+
+
+def gride_step(sums: Floats, ks: Floats, dimensions: Floats) -> tuple[Floats, Floats]:
+    """Newton's step towards the likeliest dimensions (Denti and others), and their errors."""
+    n, logs, odds, curvature = sums
+    score = (n - 1) / dimensions + (ks - 1) * odds - ks * logs
+    information = (n - 1) / dimensions**2 + (ks - 1) * curvature
+    return score / information, (information + dimensions**-2) ** -0.5

@@ -9,10 +9,14 @@ import numpy as np
 from embedgeom.jobs.kernels.arrays import sparse_on
 from embedgeom.jobs.kernels.compiled import kernel
 from embedgeom.jobs.kernels.simd.instructions import aligned
-from embedgeom.jobs.kernels.simd.lanes import STRIP, read_strip, strip_of, write
+from embedgeom.jobs.kernels.simd.lanes import write
+from embedgeom.jobs.kernels.simd.strips import read_strip, strip_of
 from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Any]
+
+STRIPS = (64, 32, 16)
+"""The columns that one pass over a row of the matrix can serve. More is quicker."""
 
 _ENTRIES_A_TASK = 2**18
 
@@ -28,7 +32,7 @@ class SparseOperator:
         self._ranges = list(pairwise([*cuts.tolist(), matrix.shape[0]]))
 
     def block(self, values: Tensor, dtype: Any) -> Tensor:
-        """A copy that `update` can work on. Its width must be a multiple of `STRIP`."""
+        """A copy that `update` can work on. Its width must be a multiple of one of `STRIPS`."""
         copy = aligned(values.shape, dtype) if self.xp is np else self.xp.empty(values.shape, dtype)
         copy[...] = values
         return copy
@@ -45,7 +49,8 @@ class SparseOperator:
             return
         arrays = (matrix.indptr, matrix.indices, matrix.data, block, out)
         factors = np.array([gain, shift, keep], block.dtype)
-        self._map(lambda rows: _update_rows(*arrays, factors, *rows), self._ranges)
+        like = (False,) * next(each for each in STRIPS if block.shape[1] % each == 0)
+        self._map(lambda rows: _update_rows(*arrays, factors, like, *rows), self._ranges)
 
 
 @kernel
@@ -56,13 +61,16 @@ def _update_rows(
     block: Floats,
     out: Floats,
     factors: Floats,
+    like: tuple[bool, ...],
     first: int,
     last: int,
 ) -> None:
-    gain, shift, keep = strip_of(factors[0]), strip_of(-factors[1]), strip_of(factors[2])
+    gain, shift = strip_of(factors[0], like), strip_of(-factors[1], like)
+    keep = strip_of(factors[2], like)
     for row in range(first, last):
-        for at in range(0, block.shape[1], STRIP):
-            total = shift * read_strip(block, (row, at))
+        for at in range(0, block.shape[1], len(like)):
+            total = shift * read_strip(block, (row, at), like)
             for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-                total += strip_of(weights[entry]) * read_strip(block, (columns[entry], at))
-            write(out, (row, at), gain * total + keep * read_strip(out, (row, at)))
+                other = read_strip(block, (columns[entry], at), like)
+                total += strip_of(weights[entry], like) * other
+            write(out, (row, at), gain * total + keep * read_strip(out, (row, at), like))

@@ -12,8 +12,7 @@ import numpy as np
 
 from embedgeom.jobs.kernels.arrays import namespace, on_host, to_host
 from embedgeom.jobs.kernels.linalg.laplacian import Laplacian
-from embedgeom.jobs.kernels.linalg.sparse_products import Map, SparseOperator
-from embedgeom.jobs.kernels.simd.lanes import STRIP
+from embedgeom.jobs.kernels.linalg.sparse_products import STRIPS, Map, SparseOperator
 from embedgeom.jobs.kernels.types import Floats, Tensor
 
 DENSE_NODES = 700
@@ -29,7 +28,15 @@ class Spectrum(NamedTuple):
 
 
 def block_width(count: int) -> int:
-    return STRIP * math.ceil((1.2 * count + 2) / STRIP)
+    return STRIPS[0] * math.ceil((1.2 * count + 2) / STRIPS[0])
+
+
+def is_iterated(graph: Laplacian, count: int) -> bool:
+    """Whether the first `count` eigenvalues take more than a dense solve."""
+    n, wanted = graph.matrix.shape[0], count - graph.n_components
+    return bool(
+        wanted > 0 and n > DENSE_NODES and 4 * block_width(wanted) <= n - graph.n_components
+    )
 
 
 def smallest_eigenvalues(
@@ -40,49 +47,82 @@ def smallest_eigenvalues(
     map_in_parallel: Map = lambda f, items: [*map(f, items)],
 ) -> Spectrum:
     """The first `count` eigenvalues, from the first zero on."""
-    n = graph.matrix.shape[0]
-    wanted = min(count, n) - graph.n_components
-    if wanted <= 0:
+    n, n_zeros = graph.matrix.shape[0], graph.n_components
+    if min(count, n) <= n_zeros:
         return Spectrum(np.zeros(min(count, n)), True)
-    if n <= DENSE_NODES or 4 * block_width(wanted) > n - graph.n_components:
+    if not is_iterated(graph, count):
         every = to_host(xp.linalg.eigvalsh(xp.asarray(graph.matrix.toarray())))
-        values, converged = every[graph.n_components :][:wanted], True
-    else:
-        operator = SparseOperator(graph.matrix, xp, map_in_parallel)
-        values, converged = _iterate(graph, operator, wanted, seed)
-    values = np.where(values > _ZERO * graph.matrix.diagonal().max(), values, 0)
-    return Spectrum(np.concatenate([np.zeros(graph.n_components), values]), converged)
-
-
-def _iterate(graph: Laplacian, operator: SparseOperator, wanted: int, seed: int) -> Spectrum:
-    xp, rng = operator.xp, np.random.default_rng(seed)
-    n, top = graph.matrix.shape[0], _upper_bound(graph.matrix)
-    start = rng.random((n, block_width(wanted)), np.float32) - np.float32(0.5)
-    block = operator.block(xp.asarray(start), np.float32)
-    del start
-    values, edge, products = np.zeros(wanted), float(np.median(graph.matrix.diagonal())) / 2, 0
-    shortfall = math.inf
+        return Spectrum(
+            _with_zeros(every[n_zeros:count], n_zeros, graph.matrix.diagonal().max()), True
+        )
+    operator = SparseOperator(graph.matrix, xp, map_in_parallel)
+    schedule = Schedule(count - n_zeros, n_zeros, *scale_of(graph))
+    block = xp.asarray(first_vectors(slice(0, n), block_width(schedule.wanted), seed))
+    block = operator.block(block, block.dtype)
     while True:
-        edge = min(max(edge, _ZERO * top), 0.9 * top)
-        # Beyond this gain on the lowest vector, rounding would swamp the highest.
-        safe = _degree(1e6 if block.dtype == np.float32 else 1e12, values[0], edge, top)
-        enough = _degree(2 * math.sqrt(shortfall), values[wanted - 1], edge, top)
-        degree = max(4, int(min(safe, enough, 2 * products + 30, 2000)))
-        block = _filter(graph, operator, block, degree, (values[0], edge, top))
-        products += degree
-        values, residuals = _rayleigh_ritz(operator, block)
+        dtype, degree, points = schedule.next_filter()
+        block = block if block.dtype == dtype else operator.block(block, dtype)
+        block = filtered(graph, operator, block, degree, points)
+        if found := schedule.result(*_rayleigh_ritz(operator, block)):
+            return found
 
+
+def first_vectors(rows: slice, width: int, seed: int) -> Floats:
+    """Some rows of one seeded block. A draw gives two values."""
+    draws = np.random.PCG64(seed).advance(rows.start * width // 2)
+    values = np.random.Generator(draws).random((rows.stop - rows.start, width), np.float32)
+    values -= np.float32(0.5)
+    return values
+
+
+def scale_of(graph: Laplacian) -> tuple[float, float, float]:
+    """A bound on the eigenvalues, and the median and the largest of the diagonal."""
+    diagonal = graph.matrix.diagonal()
+    return _upper_bound(graph.matrix), float(np.median(diagonal)), float(diagonal.max())
+
+
+def _with_zeros(values: Floats, n_zeros: int, largest_degree: float) -> Floats:
+    return np.concatenate([np.zeros(n_zeros), np.where(values > _ZERO * largest_degree, values, 0)])
+
+
+class Schedule:
+    """Which filter to apply next, and when to stop."""
+
+    def __init__(
+        self, wanted: int, n_zeros: int, top: float, usual_degree: float, largest_degree: float
+    ) -> None:
+        self.wanted, self.dtype = wanted, "float32"
+        self._n_zeros, self._top, self._largest_degree = n_zeros, top, largest_degree
+        self._values, self._edge = np.zeros(wanted), usual_degree / 2
+        self._products, self._shortfall = 0, math.inf
+
+    def next_filter(self) -> tuple[str, int, tuple[float, float, float]]:
+        """Its precision, and the degree and points for `filtered`."""
+        values, top = self._values, self._top
+        edge = min(max(self._edge, _ZERO * top), 0.9 * top)
+        # Beyond this gain on the lowest vector, rounding would swamp the highest.
+        safe = _degree(1e6 if self.dtype == "float32" else 1e12, values[0], edge, top)
+        enough = _degree(2 * math.sqrt(self._shortfall), values[self.wanted - 1], edge, top)
+        degree = max(4, int(min(safe, enough, 2 * self._products + 30, 2000)))
+        self._products += degree
+        return self.dtype, degree, (values[0], edge, top)
+
+    def result(self, values: Floats, residuals: Floats) -> Spectrum | None:
+        """Given the block's values and residuals' lengths: the spectrum, or None to go on."""
+        wanted, top = self.wanted, self._top
         gaps = np.maximum(values[-1] - values, residuals) + np.finfo(float).tiny
         allowed = np.maximum(_RELATIVE_ERROR * values[:wanted], _ZERO * top)
         shortfalls = (residuals**2 / gaps)[:wanted] / allowed
-        before, shortfall = shortfall, shortfalls.max()
-        if shortfall <= 1 or products > _MOST_PRODUCTS:
-            return Spectrum(values[:wanted], bool(shortfall <= 1))
+        before, self._shortfall = self._shortfall, shortfalls.max()
+        if self._shortfall <= 1 or self._products > _MOST_PRODUCTS:
+            found = _with_zeros(values[:wanted], self._n_zeros, self._largest_degree)
+            return Spectrum(found, bool(self._shortfall <= 1))
         left = residuals[:wanted][shortfalls > 1].max() / top
-        if block.dtype == np.float32 and left < (1e-4 if shortfall > before / 2 else 3e-7):
-            block = operator.block(block, np.float64)
+        if left < (1e-4 if self._shortfall > before / 2 else 3e-7):
+            self.dtype = "float64"
         # If the block ends inside a cluster of equal values, damp only what lies above it.
-        edge = max(values[-1], 1.005 * values[wanted - 1])
+        self._values, self._edge = values, max(values[-1], 1.005 * values[wanted - 1])
+        return None
 
 
 def _degree(gain: float, value: float, edge: float, top: float) -> float:
@@ -101,7 +141,7 @@ def _upper_bound(matrix: Any) -> float:
     return 1.001 * bound
 
 
-def _filter(
+def filtered(
     graph: Laplacian,
     operator: SparseOperator,
     block: Tensor,
@@ -147,30 +187,46 @@ def _remove_null_space(graph: Laplacian, *blocks: Tensor) -> None:
 
 def _rayleigh_ritz(operator: SparseOperator, block: Tensor) -> tuple[Floats, Floats]:
     """Rotate the block into its best eigenvectors. Returns their values and residuals' lengths."""
-    xp = operator.xp
     vectors = operator.block(block, np.float64)
-    whitening, condition = _whitening(vectors)
-    if condition > 1e4:
+    white, is_enough = whitening(vectors.T @ vectors)
+    if not is_enough:
         for rows in _chunks(block):
-            vectors[rows] = vectors[rows] @ whitening
-        whitening, _ = _whitening(vectors)
+            vectors[rows] = vectors[rows] @ white
+        white, _ = whitening(vectors.T @ vectors)
+    images = images_of(operator, vectors)
+    values, rotation = ritz_pairs(vectors.T @ images, white)
+    return to_host(values), np.sqrt(to_host(rotate(vectors, images, rotation, values, block)))
+
+
+def images_of(operator: SparseOperator, vectors: Tensor) -> Tensor:
     images = operator.block(vectors, np.float64)
     operator.update(vectors, images, 1, 0, 0)
-    values, rotation = xp.linalg.eigh(whitening.T @ (vectors.T @ images) @ whitening)
-    rotation = whitening @ rotation
-    squares = xp.zeros(len(values))
-    for rows in _chunks(block):
-        block[rows] = rotated = vectors[rows] @ rotation
-        residuals = images[rows] @ rotation - rotated * values
-        squares += xp.einsum("ij,ij->j", residuals, residuals)
-    return to_host(values), np.sqrt(to_host(squares))
+    return images
 
 
-def _whitening(vectors: Tensor) -> tuple[Tensor, float]:
-    """What makes the vectors orthonormal, and the condition number that limits how well."""
-    xp = namespace(vectors)
-    gram = vectors.T @ vectors
+def whitening(gram: Tensor) -> tuple[Tensor, bool]:
+    """What makes vectors with these products orthonormal, and whether once will be enough."""
+    xp = namespace(gram)
     lengths = xp.sqrt(xp.diag(gram))
     sizes, axes = xp.linalg.eigh(gram / lengths[:, None] / lengths)
     sizes = xp.maximum(sizes, 1e-15 * sizes[-1])
-    return axes / lengths[:, None] / xp.sqrt(sizes), float(sizes[-1] / sizes[0])
+    return axes / lengths[:, None] / xp.sqrt(sizes), float(sizes[-1] / sizes[0]) <= 1e4
+
+
+def ritz_pairs(projected: Tensor, white: Tensor) -> tuple[Tensor, Tensor]:
+    """From the vectors' products with their images: the best eigenvalues, and the rotation."""
+    values, rotation = namespace(white).linalg.eigh(white.T @ projected @ white)
+    return values, white @ rotation
+
+
+def rotate(
+    vectors: Tensor, images: Tensor, rotation: Tensor, values: Tensor, out: Tensor
+) -> Tensor:
+    """Put the rotated vectors in `out`, and return their residuals' squared lengths."""
+    xp = namespace(vectors)
+    squares = xp.zeros(len(values))
+    for rows in _chunks(vectors):
+        out[rows] = rotated = vectors[rows] @ rotation
+        residuals = images[rows] @ rotation - rotated * values
+        squares += xp.einsum("ij,ij->j", residuals, residuals)
+    return squares

@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 
 import embedgeom
+from embedgeom.jobs.geometry import shared_eigensolver
+from embedgeom.storage.store import ZarrStore
 from support.vectors import clustered, ignore_notes, laplacian_spectrum, unit
 
 pytestmark = ignore_notes
@@ -83,3 +85,22 @@ def test_hubs_and_a_crowded_low_end_do_not_stall_the_eigensolver():
     found = embedgeom.spectrum(offsets, normalize="none")
     assert found.spectrum_converged
     np.testing.assert_allclose(found.spectra.eigenvalue, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("strip", [16, 32])
+def test_strips_of_columns_give_what_one_shard_does(strip, monkeypatch, tmp_path):
+    """Two rings: they have a null space to remove, and need float64 and a second whitening."""
+    graph = nx.disjoint_union(nx.cycle_graph(500), nx.cycle_graph(400))
+    monkeypatch.setattr(shared_eigensolver, "strip_width", lambda *_: strip)
+    stored, write = [], ZarrStore.write_array
+
+    def counting(store, folder, values):
+        stored.append(len(store.names(folder)))
+        return write(store, folder, values)
+
+    monkeypatch.setattr(ZarrStore, "write_array", counting)
+    found = embedgeom.run({"g": graph}, jobs=["spectrum"], settings={"chunk_rows": 600})
+    expected = np.sort([2 - 2 * np.cos(2 * np.pi * j / n) for n in (500, 400) for j in range(n)])
+    np.testing.assert_allclose(found.table("spectra").eigenvalue, expected[1:51], 1e-7, 1e-11)
+    assert found.table("spaces").spectrum_converged[0]
+    assert max(stored) < len(stored) / 2
