@@ -23,6 +23,7 @@ from embedgeom.execution.inputs import (
     remember_scans,
     with_embeddings,
 )
+from embedgeom.execution.parcels import Post
 from embedgeom.execution.progress import Progress
 from embedgeom.execution.worker import Failure, ShardContext
 from embedgeom.jobs import registry
@@ -165,6 +166,7 @@ def _workplace(study: Study, hardware: Hardware, progress: Progress) -> Iterator
         workers = stack.enter_context(cluster.start(hardware, progress.say))
         stack.enter_context(using_scheduler(workers.client))
         engine = Engine(store, workers, study.chunk_rows, progress.on_shard)
+        engine.post = Post(store, f"uploads/{publication.id}")
         yield _Workplace(
             store, publication, registration, workers, engine, progress, scratch, started
         )

@@ -14,6 +14,8 @@ from typing import Any
 
 from embedgeom.execution import compiling, placement
 from embedgeom.execution.cluster import Workers
+from embedgeom.execution.owners import owner
+from embedgeom.execution.parcels import Post
 from embedgeom.execution.pool import Pool
 from embedgeom.execution.worker import Failure, Report, ShardContext, Skipped, call_step, run_shard
 from embedgeom.jobs.steps import Device, Layout, NotApplicable, Rounds, Shard, Step, single_shard
@@ -89,6 +91,8 @@ class Engine:
         """For each step that was computed rather than reused."""
         self.checks: Mapping[str, Callable[[Any], None]] = {}
         """By a step's key: raises if its result is not what its job declares."""
+        self.post: Post | None = None
+        """Keeps the tasks of worker processes small."""
         self._repaired: set[str] = set()
 
     def run(self, graph: StepGraph, known: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -265,6 +269,7 @@ class _Pass:
                 earlier,
                 resources.device,
                 resources.kept_memory,
+                pool.count,
             )
             rounds = step.kind.function(layout, **arguments)
             running = _Running(node, priority, lane, rounds, self.store.load_all(node.shard_folder))
@@ -304,8 +309,11 @@ class _Pass:
         context = ShardContext(self.store, pool.resources, node.step.key)
         is_resumable = self.store.is_lasting and _has_rounds(node)
         record = f"{node.shard_folder}/{shard.key}" if is_resumable else None
-        task = partial(run_shard, shard, context, record)
-        future = pool.submit(task, -running.priority, running.lane.homes.get(node.step.key))
+        task: Callable[[], Report] = partial(run_shard, shard, context, record)
+        if pool.client is not None and self.engine.post is not None:
+            task = self.engine.post.pack(task)
+        own = owner(position, len(running.results), pool.count, pool.slots)
+        future = pool.submit(task, -running.priority, running.lane.homes.get(node.step.key, own))
         self._count(running, 1)
         self.in_flight[future] = running, position
         future.add_done_callback(self.finished.put)
