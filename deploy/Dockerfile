@@ -1,9 +1,9 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t embedgeom:cpu .
-#   docker build -f deploy/Dockerfile -t embedgeom:cuda12 --build-arg EXTRAS=s3,approximate,cuda12 --build-arg CONSTRAINTS=/dev/null .
+#   docker build -f deploy/Dockerfile -t embedgeom:cuda12 --build-arg EXTRAS=s3,cuda12 --build-arg CONSTRAINTS=/dev/null .
 # The CUDA extras bring the toolkit's libraries, so the host needs only its driver.
 FROM python:3.14-slim
-ARG EXTRAS=s3,approximate
+ARG EXTRAS=s3
 # Dask-CUDA and RAPIDS pin older releases than these, so their extras need CONSTRAINTS=/dev/null.
 ARG CONSTRAINTS=constraints.txt
 

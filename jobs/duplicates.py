@@ -124,8 +124,7 @@ def distinct(space: Space, k: int) -> Step:
     k = min(k, space.n - 1)
     arguments = space.rows, search.nearest(space, k + _SPARE), groups(space), k
     if search.is_approximate(space):
-        probes = space.config[search.NeighborsSettings].probes
-        return _keep_distinct_roughly(*arguments, probes, space.config.seed)
+        return _keep_distinct_roughly(*arguments, search.aim_of(space))
     return _keep_distinct(*arguments)
 
 
@@ -220,11 +219,10 @@ def _keep_distinct_roughly(
     near: Neighbors,
     grouped: Groups,
     k: int,
-    probes: int,
-    seed: int,
+    aim: search.Aim,
 ) -> Rounds[Distinct]:
-    by_index = partial(search.index_rounds, probes=probes, seed=seed)
-    return (yield from _distinct_rounds(layout, space, near, grouped, k, by_index))
+    by_cells = partial(search.approximate_rounds, aim=aim)
+    return (yield from _distinct_rounds(layout, space, near, grouped, k, by_cells))
 
 
 def _distinct_rounds(

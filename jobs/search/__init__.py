@@ -1,9 +1,10 @@
 """The neighbour search: candidates, ranked by exact distance. This module chooses the route.
 
-On GPUs, for approximate candidates, and for narrow spaces, which suit a tree, there is one round:
-each shard takes a block of rows. `panels` and `growth` hold the other routes.
+On GPUs, and for narrow spaces, which suit a tree, there is one round: each shard takes a block of
+rows. `panels`, `growth` and `approximate` hold the other routes.
 """
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -17,16 +18,22 @@ from embedgeom.jobs.kernels.search import tiles as tiles
 from embedgeom.jobs.kernels.search import tree as tree
 from embedgeom.jobs.kernels.search.exact import Lists
 from embedgeom.jobs.search import approximate, device, growth, panels
+from embedgeom.jobs.search.approximate import Aim as Aim
+from embedgeom.jobs.search.approximate import ApproximateNeighbors
 from embedgeom.jobs.search.fallback import search_again, search_clumps
 from embedgeom.jobs.search.lists import Neighbors as Neighbors
 from embedgeom.jobs.search.lists import join_lists, write_lists
 from embedgeom.jobs.search.ranking import rerank, settle
 from embedgeom.jobs.spaces import Prepared, Space
 from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, row_numbers, step
+from embedgeom.schemas.records import describe
 
 Rows = NDArray[np.int32]
 
 _TREE_ROWS_A_NEIGHBOR = 100
+
+# The cells that a row joins, for planning. The data decide: about 7 to 15 for a recall of 0.95.
+_USUAL_CELLS = 12
 
 
 class NeighborsSettings(Settings):
@@ -34,20 +41,20 @@ class NeighborsSettings(Settings):
     """The fewest neighbours to store. The search also covers whatever other jobs need."""
     method: Literal["exact", "approximate"] = "exact"
     """`approximate` is for very large spaces. It may miss neighbours: see `neighbors_recall`."""
-    probes: int = Field(32, ge=1)
-    """For `approximate`: the index's cells to look in. More find more, and take longer."""
+    recall: float = Field(0.95, gt=0, le=1)
+    """For `approximate`: the share of the true neighbours to find."""
+    probes: int | None = Field(None, ge=1, le=approximate.MOST_CELLS)
+    """For `approximate`: the cells that each row joins. By default, enough to reach `recall`."""
 
 
 def nearest(space: Space, k: int) -> Step:
     """The step whose result is `Neighbors` with at least min(k, n - 1) columns."""
     space.require("vectors", "distance", rows=2)
     k = min(k, space.n - 1)
-    width = space.width or 0
     if is_approximate(space):
-        probes = space.config[NeighborsSettings].probes
-        return _search_index(space.rows, k, probes, space.config.seed).costing(
-            memory=approximate.host_bytes(space.n, width),
-            flops=5 * probes * space.n**1.5 * width,
+        return _search_cells(space.rows, k, aim_of(space)).costing(
+            memory=approximate.least_memory(space.n, space.width or 0, k),
+            flops=approximate_flops(space, k),
         )
     return _search(space.rows, k).costing(flops=search_flops(space, k))
 
@@ -56,6 +63,20 @@ def search_flops(space: Space, k: int) -> float:
     width = space.width or 0
     compared = min(space.n, 10**5) if 0 < width <= tree.WIDEST else space.n
     return space.n * (compared * (width / 2 + 20) + 40 * k * width)
+
+
+def approximate_flops(space: Space, k: int) -> float:
+    """What `method = "approximate"` would cost, whichever method the space has."""
+    settings, width = space.config[NeighborsSettings], space.width or 0
+    compared = approximate.comparisons(settings.probes or _USUAL_CELLS)
+    if settings.probes is None and (compared > space.n / 2 or settings.recall == 1):
+        return search_flops(space, k)
+    return space.n * (compared * (width + 40) + 40 * k * width)
+
+
+def aim_of(space: Space) -> Aim:
+    settings = space.config[NeighborsSettings]
+    return Aim(settings.recall, settings.probes, space.config.seed)
 
 
 def is_approximate(space: Space) -> bool:
@@ -83,24 +104,20 @@ def search_rounds(layout: Layout, space: Prepared, k: int) -> Rounds[Neighbors]:
     return join_lists(lists, space.fingerprints)
 
 
-@step("neighbors", version=1, capacity="k", dense=True)
-def _search_index(
-    layout: Layout, space: Prepared, k: int, probes: int, seed: int
-) -> Rounds[Neighbors]:
-    return (yield from index_rounds(layout, space, k, probes, seed))
+@step("neighbors", version=1, capacity="k", incremental=True, dense=True)
+def _search_cells(layout: Layout, space: Prepared, k: int, aim: Aim) -> Rounds[Neighbors]:
+    found = yield from approximate_rounds(layout, space, k, aim)
+    return ApproximateNeighbors(found.distances, found.indices, space.fingerprints, aim)
 
 
-def index_rounds(
-    layout: Layout, space: Prepared, k: int, probes: int, seed: int
-) -> Rounds[Neighbors]:
-    first, *rest = (
-        Shard(_approximate_block, space, rows, k, probes, seed)
-        for rows in _row_blocks(layout, space, k)
-    )
-    if layout.device == "gpu":
-        return join_lists((yield [first, *rest]))
-    # The first block goes alone, so that it has all the cores to build the index with.
-    return join_lists((yield [first]) + (yield rest))
+def approximate_rounds(layout: Layout, space: Prepared, k: int, aim: Aim) -> Rounds[Neighbors]:
+    has_same_aim = layout.earlier is not None and describe(layout.earlier.aim) == describe(aim)
+    grown = (yield from growth.find_growth(layout, space, k)) if has_same_aim else None
+    if found := (yield from approximate.search(layout, space, k, aim, grown)):
+        return found
+    if grown is not None:
+        return (yield from growth.grow(layout, space, grown, k))
+    return (yield from search_rounds(replace(layout, earlier=None), space, k))
 
 
 def _row_blocks(layout: Layout, space: Prepared, k: int) -> list[slice]:
@@ -146,18 +163,6 @@ def search_rows(context: Context, space: Prepared, rows: Rows, k: int) -> Lists:
     search_clumps(context, space, rows, unsure, lists)
     search_again(context, space, rows, unsure, np.ones(space.n, bool), lists)
     return lists
-
-
-def _approximate_block(
-    context: Context, space: Prepared, block: slice, k: int, probes: int, seed: int
-) -> Neighbors:
-    rows = row_numbers(block)
-    listed = approximate.candidates(context, space, block, _generous(k), probes, seed)
-    lists = exact.empty_lists(len(rows), k)
-    if (is_short := rerank(context, space, rows, listed, np.inf, lists)).any():
-        whole = search_rows(context, space, rows[is_short], k)
-        lists.distances[is_short], lists.indices[is_short] = whole
-    return write_lists(context, lists)
 
 
 def _matrix_block(context: Context, space: Prepared, block: slice, k: int) -> Neighbors:

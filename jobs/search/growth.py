@@ -3,8 +3,6 @@
 The space is streamed once and never held whole, since loading it would cost more than the search.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from embedgeom.jobs.kernels.rows import find_in_order
@@ -14,17 +12,18 @@ from embedgeom.jobs.kernels.search.candidates import list_size
 from embedgeom.jobs.kernels.search.tiles import centre_of, unit_scale
 from embedgeom.jobs.kernels.types import Floats, Ints
 from embedgeom.jobs.search.lists import Neighbors, join_lists, write_lists
+from embedgeom.jobs.search.streams import pieces, store_rows
 from embedgeom.jobs.spaces import Prepared
 from embedgeom.jobs.steps import (
     Context,
     Layout,
     Rounds,
     Shard,
-    overlap,
+    positions_within,
+    row_numbers,
     single_shard,
     split,
 )
-from embedgeom.jobs.units import pick
 from embedgeom.schemas.records import Array, Record
 
 _LARGEST_PANEL = 2**15
@@ -33,16 +32,32 @@ _LARGEST_PIECE = 2**13
 
 class Growth(Record):
     earlier: Neighbors
-    added: Ints
+    added: Array
     """The new rows' numbers, rising. They may stand anywhere among the old ones."""
 
-    def old_rows(self, block: slice) -> tuple[Ints, slice]:
+    def old_rows(self, context: Context, block: slice) -> tuple[Ints, slice]:
         """The block's old rows, counted from its start, and their lines in the earlier result."""
-        before, within = np.searchsorted(self.added, [block.start, block.stop])
-        lines = np.delete(
-            np.arange(block.stop - block.start), self.added[before:within] - block.start
-        )
-        return lines, slice(block.start - int(before), block.stop - int(within))
+        added = context.read(self.added)
+        new = positions_within(added, block)
+        lines = np.delete(np.arange(block.stop - block.start), added[new] - block.start)
+        return lines, slice(block.start - new.start, block.stop - new.stop)
+
+    def radii(self, context: Context, block: slice, k: int, of_new_rows: float) -> Floats:
+        """How near a new row must be to enter each old row's list."""
+        radii = np.full(block.stop - block.start, of_new_rows)
+        lines, earlier = self.old_rows(context, block)
+        radii[lines] = context.read(self.earlier.distances, earlier)[:, k - 1]
+        return radii
+
+    def lists(self, context: Context, block: slice, k: int) -> exact.Lists:
+        """The earlier lists, in the space's new numbers. Those of new rows are empty."""
+        lists = exact.empty_lists(block.stop - block.start, k)
+        lines, earlier = self.old_rows(context, block)
+        distances, indices = self.earlier.read(context, earlier, k)
+        n_old_before = context.read(self.added) - row_numbers(slice(0, len(self.added)))
+        shifts = np.searchsorted(n_old_before, indices, "right")
+        lists.distances[lines], lists.indices[lines] = distances, indices + shifts
+        return lists
 
 
 class _Compared(Record):
@@ -64,13 +79,12 @@ def find_growth(layout: Layout, space: Prepared, k: int) -> Rounds[Growth | None
 
 def grow(layout: Layout, space: Prepared, growth: Growth, k: int) -> Rounds[Neighbors]:
     size = layout.block_rows(_LARGEST_PANEL, 4 * _row_bytes(space, k))
-    added = growth.added
-    panels = [added[part] for part in split(len(added), size) if len(added)]
-    values = yield [Shard(_pick, space.values, rows) for rows in panels]
+    panels = [part for part in split(len(growth.added), size) if len(growth.added)]
+    values = yield [Shard(_pick, space.values, growth.added, part) for part in panels]
     blocks = layout.blocks(space.n, -(-space.n // layout.slots), 64 * k)
     compared = yield [
-        Shard(_compare, space, growth, block, rows, picked, k)
-        for rows, picked in zip(panels, values, strict=True)
+        Shard(_compare, space, growth, block, part, picked, k)
+        for part, picked in zip(panels, values, strict=True)
         for block in blocks
     ]
     by_panel = [compared[at : at + len(blocks)] for at in range(0, len(compared), len(blocks))]
@@ -86,29 +100,22 @@ def _row_bytes(space: Prepared, k: int) -> int:
     return 2 * space.values.row_bytes + 32 * list_size(k) + 160
 
 
-def _added_rows(context: Context, earlier: Neighbors, space: Prepared) -> Ints | None:
+def _added_rows(context: Context, earlier: Neighbors, space: Prepared) -> Array | None:
     """The rows that are new, if all the earlier ones are still there in the same order."""
     if earlier.fingerprints is None or space.fingerprints is None:
         return None
-    old = find_in_order(context.read(earlier.fingerprints), context.read(space.fingerprints))
-    if len(old) < len(earlier.fingerprints):
-        return None
-    return np.delete(np.arange(space.n, dtype=np.int32), old)
+    added, n_found = [], 0
+    for block in split(space.n, context.memory // 64):
+        sought = slice(n_found, n_found + block.stop - block.start)
+        hashes = context.read(space.fingerprints, block)
+        old = find_in_order(context.read(earlier.fingerprints, sought), hashes)
+        added.append(np.delete(row_numbers(block), old))
+        n_found += len(old)
+    return context.write(np.concatenate(added)) if n_found == len(earlier.fingerprints) else None
 
 
-def _pick(context: Context, values: Array, rows: Ints) -> Array:
-    return context.write(pick(context, values, rows))
-
-
-def pieces(
-    context: Context, values: Array, block: slice, size: int
-) -> Iterator[tuple[Ints, Floats]]:
-    """A block's row numbers and values, a few at a time. Each chunk is read once."""
-    for chunk in values.chunks:
-        if shared := overlap(chunk, block):
-            rows = np.arange(shared.start, shared.stop)
-            held = context.read(values, slice(shared.start, shared.stop))
-            yield from ((rows[piece], held[piece]) for piece in split(len(rows), size))
+def _pick(context: Context, values: Array, added: Array, part: slice) -> Array:
+    return store_rows(context, values, context.read(added, part))
 
 
 def _compare(
@@ -116,18 +123,15 @@ def _compare(
     space: Prepared,
     growth: Growth,
     block: slice,
-    added: Ints,
+    part: slice,
     picked: Array,
     k: int,
 ) -> _Compared:
     # A new row of the block wants nothing from the panel: its own panel meets every row.
-    radii = np.full(block.stop - block.start, -np.inf)
-    lines, earlier = growth.old_rows(block)
-    radii[lines] = context.read(growth.earlier.distances, earlier)[:, k - 1]
-
+    radii = growth.radii(context, block, k, -np.inf)
     values, scale = context.read(picked), unit_scale(space.magnitude)
     centre = centre_of(values, np.arange(len(values)))
-    new = exchange.side(added, values, centre, scale, k)
+    new = exchange.side(context.read(growth.added, part), values, centre, scale, k)
     links = []
     size = min(_LARGEST_PIECE, context.memory // (4 * _row_bytes(space, k)))
     for rows, values in pieces(context, space.values, block, size):
@@ -147,14 +151,10 @@ def _merge(
     k: int,
 ) -> Neighbors:
     """Each of `partial` lists, for all the new rows, their nearest within one block."""
-    lists = exact.empty_lists(block.stop - block.start, k)
-    lines, earlier = growth.old_rows(block)
-    distances, indices = growth.earlier.read(context, earlier, k)
-    numbers = np.delete(np.arange(space.n, dtype=np.int32), growth.added)
-    lists.distances[lines], lists.indices[lines] = distances, numbers[indices]
+    lists, added = growth.lists(context, block, k), context.read(growth.added)
     for found in links:
         exchange.add_links(lists, block.start, context.read(found))
-    new = slice(block.start - earlier.start, block.stop - earlier.stop)
+    new = positions_within(added, block)
     for each in partial:
-        exchange.add_lists(lists, growth.added[new] - block.start, each.read(context, new, k))
+        exact.merge_lists(lists, added[new] - block.start, each.read(context, new, k))
     return write_lists(context, lists)

@@ -11,9 +11,9 @@ from embedgeom.jobs.kernels.search import exchange as exchange
 from embedgeom.jobs.kernels.search.candidates import list_size
 from embedgeom.jobs.kernels.search.exact import Lists
 from embedgeom.jobs.kernels.search.tiles import centre_of, unit_scale
-from embedgeom.jobs.kernels.types import Floats, Mask
-from embedgeom.jobs.search.growth import pieces
+from embedgeom.jobs.kernels.types import Floats, Ints, Mask
 from embedgeom.jobs.search.lists import Neighbors, join_lists, write_lists
+from embedgeom.jobs.search.streams import pieces
 from embedgeom.jobs.spaces import Prepared, Space
 from embedgeom.jobs.steps import (
     Context,
@@ -72,18 +72,19 @@ def _search(
     if context.device == "gpu":
         unsure = _search_on_gpu(context, space, block, values, scale, lists)
     if unsure.any():
-        found = _search_on_host(context, space, block, values[unsure], scale, k)
+        # Numbered after the space's rows, so that none is taken for the query itself.
+        numbers = space.n + np.flatnonzero(unsure)
+        found = search_on_host(context, space, block, numbers, values[unsure], scale, k)
         lists.distances[unsure], lists.indices[unsure] = found
     return write_lists(context, lists)
 
 
-def _search_on_host(
-    context: Context, space: Prepared, block: slice, values: Floats, scale: float, k: int
+def search_on_host(
+    context: Context, space: Prepared, block: slice, own: Ints, values: Floats, scale: float, k: int
 ) -> Lists:
-    lines = np.arange(len(values))
-    centre = centre_of(values, lines)
-    # Numbered after the space's rows, so that none is taken for the query itself.
-    asking = exchange.side(space.n + lines, values, centre, scale, k)
+    """The nearest in a block to some rows, whose numbers are `own`."""
+    centre = centre_of(values, np.arange(len(values)))
+    asking = exchange.side(own, values, centre, scale, k)
     size = min(_LARGEST_BLOCK, context.memory // (4 * _row_bytes(space, k)))
     for rows, others in pieces(context, space.values, block, size):
         exchange.exchange(asking, exchange.side(rows, others, centre, scale, k, -np.inf), scale)
@@ -117,5 +118,5 @@ def _merge(context: Context, parts: list[Neighbors]) -> Neighbors:
     n, k = parts[0].indices.shape
     lists = exact.empty_lists(n, k)
     for part in parts:
-        exchange.add_lists(lists, np.arange(n), part.read(context, slice(0, n), k))
+        exact.merge_lists(lists, np.arange(n), part.read(context, slice(0, n), k))
     return write_lists(context, lists)

@@ -129,8 +129,10 @@ class Options(SourceOptions, total=False):
 class NeighborsOptions(Options, total=False):
     method: Annotated[Literal["exact", "approximate"], NeighborsSettings]
     """`approximate` is for very large spaces. It may miss neighbours: see `neighbors_recall`."""
-    probes: Annotated[int, NeighborsSettings]
-    """For `approximate`: the index's cells to look in. More find more, and take longer."""
+    recall: Annotated[float, NeighborsSettings]
+    """For `approximate`: the share of the true neighbours to find."""
+    probes: Annotated[int | None, NeighborsSettings]
+    """For `approximate`: the cells that each row joins. By default, enough to reach `recall`."""
 
 
 class DimensionOptions(Options, total=False):

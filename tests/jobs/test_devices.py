@@ -1,6 +1,5 @@
 """The jobs on each device."""
 
-import sys
 import threading
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -18,7 +17,7 @@ from embedgeom.execution.worker import Resources
 from embedgeom.jobs import search
 from embedgeom.jobs.graphs import ricci
 from embedgeom.jobs.kernels.search import cuda as search_cuda
-from support.devices import assert_same_tables, lacking
+from support.devices import assert_same_tables
 
 pytest_plugins = ["support.devices"]
 
@@ -177,57 +176,6 @@ def test_transport_on_a_gpu_worker_is_split_among_its_cores(stand_in, monkeypatc
     embedgeom.run({"a": noise(80, 4)}, jobs=["ricci"], device="gpu")
     assert pools == [6]
     assert sorted(parts) == list(range(16))
-
-
-@pytest.fixture
-def index_library(device):
-    if device == "cpu" and not find_spec("faiss"):
-        lacking("faiss")
-    if device == "gpu" and not find_spec("cuml"):
-        pytest.skip("needs cuML")
-
-
-@pytest.mark.usefixtures("index_library")
-@pytest.mark.parametrize("n", [3, 900])
-def test_approximate_neighbours_have_exact_distances(device, monkeypatch, n):
-    x, k = noise(n, 6), min(10, n - 1)
-    # An exact search would otherwise mend whatever the index had missed.
-    for name in ("search_rounds", "search_rows"):
-        monkeypatch.setattr(search, name, None)
-    distances, indices = embedgeom.knn(x, k, method="approximate", device=device, chunk_rows=300)
-    np.testing.assert_allclose(distances, np.take_along_axis(cdist(x, x), indices, 1), rtol=1e-12)
-    assert (indices == brute_force(x, k)[1]).mean() > 0.99
-
-
-@pytest.mark.parametrize("device", ["cpu"])
-@pytest.mark.usefixtures("index_library")
-def test_recall_is_measured_and_a_low_one_is_noted(device):
-    x, options = noise(1000, 24), {"method": "approximate", "probes": 1}
-    indices = embedgeom.knn(x, 20, **options)[1]
-    pairs = zip(indices, brute_force(x, 20)[1], strict=True)
-    recall = np.mean([len(set(found) & set(true)) / 20 for found, true in pairs])
-    study = {"jobs": ["neighbors"], "normalize": "none", "device": "cpu"}
-    results = embedgeom.run({"a": x}, settings={"neighbors": options}, **study)
-    assert recall < 0.9
-    assert results.table("spaces").neighbors_recall[0] == pytest.approx(recall)
-    assert results.table("notes").code.tolist() == ["low_recall"]
-    assert embedgeom.run({"a": x}, **study).table("spaces").neighbors_recall.isna().all()
-
-
-@pytest.mark.parametrize("device", ["cpu"])
-@pytest.mark.usefixtures("index_library")
-def test_many_duplicates_do_not_make_an_approximate_search_exact(device, monkeypatch):
-    x = noise(500, 4)
-    expected = embedgeom.dimension(x).id_mle
-    monkeypatch.setattr(search, "search_rounds", None)
-    found = embedgeom.dimension(x.repeat(2, axis=0), neighbors={"method": "approximate"})
-    assert found.id_mle == pytest.approx(expected, rel=0.01)
-
-
-def test_an_approximate_search_names_the_library_that_it_lacks(monkeypatch):
-    monkeypatch.setitem(sys.modules, "faiss", None)
-    with pytest.raises(RuntimeError, match=r"needs faiss: pip install"):
-        embedgeom.knn(noise(50, 3), 3, method="approximate")
 
 
 def test_a_large_table_is_handed_to_dask_s_cudf_backend(gpu, monkeypatch):

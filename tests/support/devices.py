@@ -17,7 +17,7 @@ import pytest
 from embedgeom.execution import gpus
 
 STAND_INS = Path(__file__).with_name("stand_ins")
-_NAMES = ("cupy", "cupyx", "cuml", "cudf", "dask_cuda")
+_NAMES = ("cupy", "cupyx", "cudf", "dask_cuda")
 
 
 def lacking(what):

@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel
+from embedgeom.jobs.kernels.search.exact import holds
 from embedgeom.jobs.kernels.search.tiles import SMALL_TILE, TILE, Panel, float_scores, tile_corners
 from embedgeom.jobs.kernels.simd.instructions import (
+    UNDERFLOW,
     WORD_BITS,
     inlined,
     lowest_bit,
@@ -55,6 +57,12 @@ def empty_candidates(n_rows: int, k: int, bounds: Floats | None = None) -> Candi
         k + _margin(k),
         list_size(k),
     )
+
+
+def bounds_at(radii: Floats, scale: float) -> Floats:
+    """Bounds that take in every row within these distances, and none for a negative one."""
+    reach = radii * scale
+    return np.where(reach < 0, -np.inf, reach**2 * (1 + 1e-6) + UNDERFLOW).astype(np.float32)
 
 
 def scan(a: Panel, b: Panel, for_a: Candidates, for_b: Candidates) -> None:
@@ -197,6 +205,39 @@ def absorb(lists: Candidates, first: int, packed: Floats) -> None:
             lists.counts[i] += score < lists.bounds[i]
         if lists.counts[i] > lists.most:
             trim(lists, i)
+
+
+def empty_packed(k: int, bounds: Floats) -> Floats:
+    packed = np.full((len(bounds), 1 + 2 * list_size(k)), np.inf, np.float32)
+    packed[:, 0] = bounds
+    return packed
+
+
+@kernel
+def keep_distinct(packed: Floats, lines: Ints, found: Candidates) -> None:
+    """Merge lists into the packed ones at these lines, which may hold some of the same rows."""
+    bits, most = packed.view(np.int32), found.most
+    scores, rows, counts = found[:3]
+    for i, line in enumerate(lines):
+        if counts[i] > scores.shape[1] - most:
+            trim(found, i)
+        kept, count = bits[line, 1 + most :], 0
+        n_kept = _count_below(packed[line, 1 : 1 + most], np.float32(np.inf))
+        for position in range(counts[i]):
+            row = rows[i, position]
+            scores[i, count], rows[i, count] = scores[i, position], row
+            count += not holds(kept[:n_kept], row)
+        if count == 0 and found.bounds[i] == packed[line, 0]:
+            continue
+        for position in range(n_kept):
+            scores[i, count + position] = packed[line, 1 + position]
+            rows[i, count + position] = kept[position]
+        counts[i] = count + n_kept
+        trim(found, i)
+        packed[line, 0] = found.bounds[i]
+        for position in range(most):
+            packed[line, 1 + position] = scores[i, position] if position < counts[i] else np.inf
+            kept[position] = rows[i, position]
 
 
 def unpack(packed: Floats) -> tuple[Ints, Floats]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel, vector_kernel
 from embedgeom.jobs.kernels.search.tiles import centre_rows
-from embedgeom.jobs.kernels.simd.instructions import UNDERFLOW
+from embedgeom.jobs.kernels.simd.instructions import UNDERFLOW, inlined
 from embedgeom.jobs.kernels.types import Floats, Ints, Mask
 
 _LONGEST_COUNTED = 512
@@ -60,6 +60,41 @@ def insert(distances: Floats, indices: Ints, i: int, length: float, row: int) ->
         place -= 1
     if place < distances.shape[1]:
         distances[i, place], indices[i, place] = length, row
+
+
+@inlined
+def holds(rows: Ints, row: int) -> bool:
+    count = np.int32(0)
+    for position in range(len(rows)):
+        count += np.int32(rows[position] == row)
+    return bool(count)
+
+
+@kernel
+def merge_lists(lists: Lists, lines: Ints, found: Lists) -> None:
+    """Merge lists into those at these lines. A row that is in both is listed once."""
+    k = lists.indices.shape[1]
+    lengths, rows = np.empty(k), np.empty(k, np.int32)
+    for i, line in enumerate(lines):
+        distances, indices, count = lists.distances[line], lists.indices[line], 0
+        while count < found.indices.shape[1] and found.distances[i, count] <= distances[-1]:
+            count += 1
+        n_new = 0
+        for place in range(min(count, k)):
+            lengths[n_new], rows[n_new] = found.distances[i, place], found.indices[i, place]
+            n_new += rows[n_new] >= 0 and not holds(indices, rows[n_new])
+        # From the far end, so that nothing is overwritten before it has moved.
+        old = k - 1
+        for new in range(n_new - 1, -1, -1):
+            while old >= 0 and (
+                lengths[new] < distances[old]
+                or (lengths[new] == distances[old] and rows[new] < indices[old])
+            ):
+                if old + new + 1 < k:
+                    distances[old + new + 1], indices[old + new + 1] = distances[old], indices[old]
+                old -= 1
+            if old + new + 1 < k:
+                distances[old + new + 1], indices[old + new + 1] = lengths[new], rows[new]
 
 
 @kernel
@@ -121,6 +156,21 @@ def search_vectors(
             k, width = lists.indices.shape[1], queries.shape[1]
             _skip_far_rows(floors, allowed, k, left_floors, right_floors, width)
     _add_possible(floors, queries, rows, others, first, allowed, scale, lists)
+
+
+def search_among(
+    queries: Floats, rows: Ints, others: Floats, other_rows: Ints, k: int, scale: float
+) -> Lists:
+    """`search_vectors` afresh, among rows whose numbers rise but need not be consecutive."""
+    itself = np.where(np.isin(rows, other_rows), np.searchsorted(other_rows, rows), -1)
+    found, allowed = empty_lists(len(rows), k), np.ones(len(others), bool)
+    search_vectors(queries, itself.astype(np.int32), others, 0, allowed, scale, found)
+    return renumbered(found, other_rows)
+
+
+def renumbered(lists: Lists, numbers: Ints) -> Lists:
+    """With each listed position replaced by its number. An empty place stays empty."""
+    return Lists(lists.distances, np.append(numbers, -1).astype(np.int32)[lists.indices])
 
 
 def _skip_far_rows(

@@ -6,9 +6,15 @@ import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel
 from embedgeom.jobs.kernels.search import tiles as tiles
-from embedgeom.jobs.kernels.search.candidates import Candidates, empty_candidates, scan
-from embedgeom.jobs.kernels.search.exact import Lists, distance, empty_lists, insert, search_vectors
-from embedgeom.jobs.kernels.simd.instructions import UNDERFLOW
+from embedgeom.jobs.kernels.search.candidates import Candidates, bounds_at, empty_candidates, scan
+from embedgeom.jobs.kernels.search.exact import (
+    Lists,
+    distance,
+    empty_lists,
+    insert,
+    merge_lists,
+    search_among,
+)
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 
@@ -55,18 +61,8 @@ def add_links(lists: Lists, first: int, found: Floats) -> None:
         insert(lists.distances, lists.indices, int(link[0]) - first, link[2], int(link[1]))
 
 
-@kernel
-def add_lists(lists: Lists, lines: Ints, found: Lists) -> None:
-    """Merge lists found among other rows into the lists at these lines."""
-    for i, line in enumerate(lines):
-        for place in range(found.indices.shape[1]):
-            length, row = found.distances[i, place], found.indices[i, place]
-            insert(lists.distances, lists.indices, line, length, row)
-
-
 def _bounds(own: Side, scale: float) -> Floats:
-    reach = np.minimum(own.lists.distances[:, -1], own.radii) * scale
-    return np.where(reach < 0, -np.inf, reach**2 * (1 + 1e-6) + UNDERFLOW).astype(np.float32)
+    return bounds_at(np.minimum(own.lists.distances[:, -1], own.radii), scale)
 
 
 def _settle(own: Side, other: Side, found: Candidates, bounds: Floats, scale: float) -> None:
@@ -80,7 +76,10 @@ def _settle(own: Side, other: Side, found: Candidates, bounds: Floats, scale: fl
     if len(lines := lines[unsure]):
         own.lists.distances[lines], own.lists.indices[lines] = (each[unsure] for each in before)
         for start in range(0, len(lines), 256):
-            _search_in_float64(own, other, lines[start : start + 256], scale)
+            some, k = lines[start : start + 256], own.lists.indices.shape[1]
+            asking = own.values[some], own.panel.rows[some]
+            fresh = search_among(*asking, other.values, other.panel.rows, k, scale)
+            merge_lists(own.lists, some, fresh)
 
 
 @kernel
@@ -100,16 +99,3 @@ def _add_candidates(
             if row != rows[i] and found.scores[i, position] <= min(worst * worst, found.bounds[i]):
                 j = np.searchsorted(other_rows, row)
                 insert(distances, indices, i, distance(values, i, others, j, scale), row)
-
-
-def _search_in_float64(own: Side, other: Side, lines: Ints, scale: float) -> None:
-    rows, other_rows = own.panel.rows[lines], other.panel.rows
-    itself = np.where(np.isin(rows, other_rows), np.searchsorted(other_rows, rows), -1)
-    found, allowed = (
-        empty_lists(len(lines), own.lists.indices.shape[1]),
-        np.ones(len(other_rows), bool),
-    )
-    search_vectors(
-        own.values[lines], itself.astype(np.int32), other.values, 0, allowed, scale, found
-    )
-    add_lists(own.lists, lines, Lists(found.distances, other_rows[found.indices]))

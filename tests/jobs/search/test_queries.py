@@ -41,7 +41,7 @@ def test_they_equal_brute_force(device, x, queries, k):
 
 
 def test_a_gpu_leaves_the_host_no_ordinary_query(gpu, monkeypatch):
-    monkeypatch.setattr(search, "_search_on_host", None)
+    monkeypatch.setattr(search, "search_on_host", None)
     assert_exact(noise(600, 32), noise(50, 32, 1), 10, device="gpu")
 
 
