@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, ClassVar
 
+from embedgeom.jobs.batches import Call
 from embedgeom.jobs.config import Config
 from embedgeom.jobs.spaces import Dataset, Pair, Space
 from embedgeom.jobs.steps import Note, Step
@@ -74,7 +75,8 @@ class Job:
     tables: Sequence[Table] = ()
     """Tables of its own."""
     space: Callable[[Space], Step] | None = None
-    pair: Callable[[Pair], Step] | None = None
+    pair: Callable[[Pair], Step | Call] | None = None
+    """A measure that is cheap for one pair should return the `Call` of a batched step."""
     dataset: Callable[[Dataset], Step | None] | None = None
     study: Callable[[Findings], Step | None] | None = None
     needs: Sequence[str] = ()

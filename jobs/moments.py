@@ -26,6 +26,9 @@ from embedgeom.schemas.records import Array, Record
 # Enough shards to share out, and few enough that their width x width sums stay small.
 _MOST_SHARDS = 64
 
+# A read begins and ends inside stored chunks, so it should span several.
+_READ_BYTES = 2**24
+
 
 class Frame(Record):
     """A space's rows as `(values - mean) * scale`: centred, and near 1."""
@@ -51,12 +54,16 @@ class Frame(Record):
             values = stored[where]
         return kernels.centred(values, context.to_device(self.mean), self.scale)[0]
 
-    def tiles(self, context: Context, rows: slice, size: int) -> Iterator[tuple[Any, Any]]:
-        """The same a few rows at a time, with their squared lengths."""
-        values, mean = context.to_device(self.values, rows), context.to_device(self.mean)
-        return (
-            kernels.centred(values[tile], mean, self.scale) for tile in split(len(values), size)
-        )
+    def tiles(
+        self, context: Context, rows: slice, size: int, dtype: str = "float64"
+    ) -> Iterator[tuple[Any, Any]]:
+        """The same `size` rows at a time, with their squared lengths."""
+        mean, (first, last, _) = context.to_device(self.mean), rows.indices(self.n)
+        span = size * max(1, _READ_BYTES // (size * self.values.row_bytes))
+        for start in range(first, last, span):
+            values = context.to_device(self.values, slice(start, min(start + span, last)))
+            for at in range(0, len(values), size):
+                yield kernels.centred(values[at : at + size], mean, self.scale, dtype)
 
 
 class Moments(Record):
@@ -179,6 +186,14 @@ def _sum_moments(layout: Layout, a: Frame, b: Frame) -> Rounds[Moments]:
 
 
 def _sum_blocks(context: Context, a: Frame, b: Frame, blocks: list[slice]) -> Moments:
+    cross, sums = sum_products(context, a, b, blocks)
+    return _moments(context, to_host(cross), sums)
+
+
+def sum_products(
+    context: Context, a: Frame, b: Frame, blocks: list[slice]
+) -> tuple[Any, NDArray[Any]]:
+    """X'Y on the device, and the last three fields of `Moments`."""
     cross, sums = context.xp.zeros((a.width, b.width)), np.zeros(3)
     width = max(a.width, b.width)
     # A core is fastest on a tile that stays in its cache, unless that makes the product too flat.
@@ -193,7 +208,7 @@ def _sum_blocks(context: Context, a: Frame, b: Frame, blocks: list[slice]) -> Mo
         for (x, squares_x), (y, squares_y) in both:
             cross += x.T @ y
             sums += [float(squares_x @ squares_y), float(squares_x.sum()), float(squares_y.sum())]
-    return _moments(context, to_host(cross), sums)
+    return cross, sums
 
 
 def _add_parts(context: Context, parts: list[Moments]) -> Moments:

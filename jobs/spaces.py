@@ -146,12 +146,12 @@ class Space:
             )
 
 
-def once_a_space(make: Callable[[Space], Step]) -> Callable[[Space], Step]:
+def once_a_space[T](make: Callable[[Space], T]) -> Callable[[Space], T]:
     """Plan a space's own step once, however many pairs ask for it."""
-    made: WeakKeyDictionary[Space, Step] = WeakKeyDictionary()
+    made: WeakKeyDictionary[Space, T] = WeakKeyDictionary()
 
     @wraps(make)
-    def remembered(space: Space) -> Step:
+    def remembered(space: Space) -> T:
         if space not in made:
             made[space] = make(space)
         return made[space]

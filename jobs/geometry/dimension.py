@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from embedgeom.jobs import columns, duplicates, units
+from embedgeom.jobs.batches import Call, batched
 from embedgeom.jobs.duplicates import Distinct
 from embedgeom.jobs.geometry import tangents
 from embedgeom.jobs.geometry.anchors import FEWEST_LABELS
@@ -68,7 +69,7 @@ def by_distances(space: Space) -> Step:
     return _estimate(distinct, k, settings.average).costing(flops=_ROW_FLOPS * space.n)
 
 
-def _of_pair(pair: Pair) -> Step:
+def _of_pair(pair: Pair) -> Call:
     column = f"id_{pair.config[DimensionSettings].mismatch}"
     return _mismatch(by_distances(pair.whole_a), by_distances(pair.whole_b), column)
 
@@ -236,7 +237,7 @@ def _compare(
     )
 
 
-@step("dimension", version=1)
+@batched("dimension", version=1)
 def _mismatch(context: Context, a: Outcome, b: Outcome, column: str) -> Outcome:
     return Outcome({"id_mismatch": abs(a.values[column] - b.values[column])})
 

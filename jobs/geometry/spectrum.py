@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from embedgeom.jobs import duplicates
+from embedgeom.jobs.batches import Call, batched
 from embedgeom.jobs.duplicates import Distinct
 from embedgeom.jobs.geometry import shared_eigensolver as shared
 from embedgeom.jobs.geometry.shared_eigensolver import StoredLaplacian
@@ -62,7 +63,7 @@ def of(space: Space) -> Step:
     return solved.costing(memory=memory, flops=2e5 * space.n * width)
 
 
-def _of_pair(pair: Pair) -> Step:
+def _of_pair(pair: Pair) -> Call:
     return _diverge(of(pair.whole_a), of(pair.whole_b))
 
 
@@ -152,7 +153,7 @@ def _edge_weights(context: Context, graph: Prepared, weights: Weights) -> Any:
     return csr_array((values, tuple(ends.T)), (graph.n, graph.n))
 
 
-@step("spectrum", version=1)
+@batched("spectrum", version=1)
 def _diverge(context: Context, a: Outcome, b: Outcome) -> Outcome:
     spectra = [[row["eigenvalue"] for row in each.rows["spectra"]] for each in (a, b)]
     shared = min(map(len, spectra))

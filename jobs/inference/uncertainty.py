@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from embedgeom.jobs import distances, registry
+from embedgeom.jobs.batches import as_step
 from embedgeom.jobs.graphs import graph
 from embedgeom.jobs.job import Job, Outcome, Row, Settings
 from embedgeom.jobs.kernels.stats import influence, resampling
@@ -109,7 +110,7 @@ def of(pair: Pair) -> Step:
 def job_of(name: str) -> Callable[[Pair], Step]:
     measure = registry.jobs()[registry.measures("pairs")[name]].pair
     assert measure is not None
-    return measure
+    return lambda pair: as_step(measure(pair))
 
 
 def _cut(pair: Pair, rows: Ints) -> Pair:

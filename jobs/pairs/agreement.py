@@ -1,31 +1,37 @@
 """Whether two graphs agree: in their curvature, their communities and what explains those."""
 
+from embedgeom.jobs.batches import Call, batched
 from embedgeom.jobs.graphs import features, flow, graph, ricci
 from embedgeom.jobs.job import Job, Outcome
 from embedgeom.jobs.kernels.stats import agreement as kernels
-from embedgeom.jobs.spaces import Pair
-from embedgeom.jobs.steps import Context, Step, step
+from embedgeom.jobs.spaces import Pair, once_a_space
+from embedgeom.jobs.steps import Context
 from embedgeom.schemas.tables import count, measure
 
 _NO_EDGE = "no edge of a graph joins two of the units"
 
 
-def of(pair: Pair) -> Step:
+def of(pair: Pair) -> Call:
     pair.require("vectors", "distance", "graph", units=3)
-    a, b = pair.a, pair.b
-    tested = [features.of(a), features.of(b)] if a.features and b.features else []
-    return _compare(ricci.of(a), ricci.of(b), flow.of(a), flow.of(b), *tested)
+    (ricci_a, flow_a), (ricci_b, flow_b) = _findings(pair.a), _findings(pair.b)
+    is_tested = pair.a.features and pair.b.features
+    tested = (_tested(side) if is_tested else None for side in (pair.a, pair.b))
+    return _compare(ricci_a, ricci_b, flow_a, flow_b, *tested).costing(flops=1e5 * pair.n)
 
 
-@step("agreement", version=1)
+_findings = once_a_space(lambda space: (ricci.of(space), flow.of(space)))
+_tested = once_a_space(features.of)
+
+
+@batched("agreement", version=1)
 def _compare(
     context: Context,
     ricci_a: Outcome,
     ricci_b: Outcome,
     flow_a: Outcome,
     flow_b: Outcome,
-    features_a: Outcome | None = None,
-    features_b: Outcome | None = None,
+    features_a: Outcome | None,
+    features_b: Outcome | None,
 ) -> Outcome:
     of_edges = (context.read(side.edges["ricci"]) for side in (ricci_a, ricci_b))
     of_nodes = (context.read(side.points["ricci"]) for side in (ricci_a, ricci_b))

@@ -1,13 +1,17 @@
 """Linear centred kernel alignment (Kornblith et al., 2019)."""
 
+from typing import Any
+
 import numpy as np
 
-from embedgeom.jobs import distances, moments
+from embedgeom.jobs import distances
+from embedgeom.jobs.batches import Call, batched
 from embedgeom.jobs.distances import Source
 from embedgeom.jobs.job import Job, Outcome
-from embedgeom.jobs.kernels.linalg.moments import KernelSums, cka, gram_sums
+from embedgeom.jobs.kernels.linalg.moments import KernelSums, cka
 from embedgeom.jobs.kernels.stats.distance_sums import MEANS, centred_products, products
-from embedgeom.jobs.moments import Moments
+from embedgeom.jobs.pairs import kernel_sums
+from embedgeom.jobs.pairs.kernel_sums import Kernel
 from embedgeom.jobs.spaces import Pair
 from embedgeom.jobs.steps import (
     Context,
@@ -23,28 +27,25 @@ from embedgeom.schemas.records import Array
 from embedgeom.schemas.tables import measure
 
 
-def of(pair: Pair) -> Step:
+def of(pair: Pair) -> Step | Call:
     pair.require("vectors", "distance", units=3)
     a, b = pair.a, pair.b
-    if "distance" in (a.kind, b.kind):
+    if a.width is None or b.width is None:
         aligned = _align_distances(distances.source(a), distances.source(b))
         return aligned.costing(flops=distances.flops(pair.n, a, b))
-    # Whichever takes fewer operations: the rows' products, or the columns'.
-    if pair.n < (a.width or 0) + (b.width or 0):
-        return _align_grams(moments.gram(a), moments.gram(b)).costing(memory=16 * pair.n**2)
-    return _align(moments.between(a, b), moments.between(a, a), moments.between(b, b), pair.n)
+    aligned_kernels = _align(kernel_sums.kernel(a), kernel_sums.kernel(b))
+    return aligned_kernels.costing(**kernel_sums.costs(a.n, a.width, b.width))
 
 
-@step("cka", version=1)
-def _align(context: Context, ab: Moments, aa: Moments, bb: Moments, n: int) -> Outcome:
-    sums = (KernelSums(m.products, m.diagonals, m.trace_a, m.trace_b) for m in (ab, aa, bb))
-    return _outcome(n, *sums)
-
-
-@step("cka", version=1, dense=True)
-def _align_grams(context: Context, gram_a: Array, gram_b: Array) -> Outcome:
-    a, b = context.to_device(gram_a), context.to_device(gram_b)
-    return _outcome(len(a), gram_sums(a, b), gram_sums(a, a), gram_sums(b, b))
+@batched("cka", version=2, dense=True)
+def _align(layout: Layout, calls: list[list[Kernel]]) -> Rounds[list[Outcome]]:
+    places: dict[Kernel, int] = {}
+    pairs = np.array([places.setdefault(each, len(places)) for call in calls for each in call])
+    pairs = pairs.reshape(-1, 2)
+    sums = yield from kernel_sums.pair_sums(layout, list(places), pairs)
+    aa, bb = (KernelSums(*own.T) for own in np.array([each.own for each in places])[pairs.T])
+    n = np.array([each.frame.n for each in places], float)[pairs[:, 0]]
+    return _outcomes(n, KernelSums(sums[:, 0], sums[:, 1], aa.trace_a, bb.trace_a), aa, bb)
 
 
 @step("cka", version=1, dense=True)
@@ -65,13 +66,13 @@ def _align_sums(context: Context, stored: Array) -> Outcome:
     diagonals = means - means.mean(axis=0) / 2
     a, b = diagonals.sum(axis=0)
     totals = centred_products(sums, n) * n**2 / 4, products(*diagonals.T).sum(axis=0)
-    each = np.column_stack([*totals, [a, a, b], [b, a, b]]).tolist()
-    return _outcome(n, *(KernelSums(*row) for row in each))
+    each = np.column_stack([*totals, [a, a, b], [b, a, b]])
+    return _outcomes(n, *(KernelSums(*row) for row in each[:, :, None]))[0]
 
 
-def _outcome(n: int, ab: KernelSums, aa: KernelSums, bb: KernelSums) -> Outcome:
-    plain, debiased = (cka(ab, aa, bb, n, debiased=each) for each in (False, True))
-    return Outcome({"cka": plain, "cka_debiased": debiased})
+def _outcomes(n: Any, ab: KernelSums, aa: KernelSums, bb: KernelSums) -> list[Outcome]:
+    both = (cka(ab, aa, bb, n, debiased=each).tolist() for each in (False, True))
+    return [Outcome({"cka": one, "cka_debiased": other}) for one, other in zip(*both, strict=True)]
 
 
 JOB = Job(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from embedgeom.jobs.batches import Call, batched
 from embedgeom.jobs.graphs import graph, ricci
 from embedgeom.jobs.graphs.graph import Edges
 from embedgeom.jobs.graphs.ricci import Curvatures
@@ -12,7 +13,7 @@ from embedgeom.jobs.job import Job, Outcome, Settings
 from embedgeom.jobs.kernels.graphs import heat as kernels
 from embedgeom.jobs.kernels.graphs.heat import TIMES
 from embedgeom.jobs.kernels.types import Floats
-from embedgeom.jobs.spaces import Pair, Space
+from embedgeom.jobs.spaces import Pair, Space, once_a_space
 from embedgeom.jobs.steps import Context, Layout, Note, Rounds, Shard, Step, step
 from embedgeom.schemas.records import Array, Record
 from embedgeom.schemas.tables import measure, number
@@ -36,7 +37,7 @@ class HeatModes(Record):
     shapes: Array
 
 
-def of(pair: Pair) -> Step:
+def of(pair: Pair) -> Step | Call:
     pair.require("vectors", "distance", "graph", units=3)
     settings, n = pair.config[HeatSettings], pair.n
     if n <= settings.exact_units:
@@ -48,6 +49,7 @@ def of(pair: Pair) -> Step:
     )
 
 
+@once_a_space
 def modes(space: Space) -> Step:
     decomposed = _decompose(graph.edges(space), ricci.curvatures(space))
     return decomposed.costing(memory=40 * space.n**2, flops=12 * space.n**3)
@@ -64,7 +66,7 @@ def _decompose(context: Context, edges: Edges, solved: Curvatures) -> HeatModes:
     return HeatModes(*map(context.write, context.xp.linalg.eigh(laplacian)))
 
 
-@step("heat", version=1, dense=True)
+@batched("heat", version=1, dense=True)
 def _exact(context: Context, a: HeatModes, b: HeatModes) -> Outcome:
     def on_device(modes: HeatModes) -> tuple[Any, Any]:
         return context.to_device(modes.rates), context.to_device(modes.shapes)

@@ -6,11 +6,12 @@ import numpy as np
 from pydantic import Field
 
 from embedgeom.jobs import search
+from embedgeom.jobs.batches import Call, batched
 from embedgeom.jobs.job import Job, Outcome, Settings, check_k, lowered_k
 from embedgeom.jobs.kernels.types import Ints
 from embedgeom.jobs.search import Neighbors
-from embedgeom.jobs.spaces import Pair, Space
-from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, step
+from embedgeom.jobs.spaces import Pair, Space, once_a_space
+from embedgeom.jobs.steps import Context, Step, split
 from embedgeom.schemas.tables import measure
 
 
@@ -19,10 +20,15 @@ class MutualKnnSettings(Settings):
     """Neighbours of each unit to compare."""
 
 
-def of(pair: Pair) -> Step:
+def of(pair: Pair) -> Call:
     pair.require("vectors", "distance", "dissimilarity", units=3)
     k = check_k(pair.a, pair.config[MutualKnnSettings])
-    return _overlap(nearest(pair.a, k), nearest(pair.b, k), pair.n, k)
+    return _overlap(_listed(pair.a), _listed(pair.b), pair.n, k).costing(flops=1500 * pair.n * k)
+
+
+@once_a_space
+def _listed(space: Space) -> Step:
+    return nearest(space, space.config[MutualKnnSettings].k)
 
 
 def nearest(space: Space, k: int) -> Step:
@@ -30,16 +36,12 @@ def nearest(space: Space, k: int) -> Step:
     return search.nearest(space if space.kind == "vectors" else replace(space, kind="distance"), k)
 
 
-@step("mutual_knn", version=1)
-def _overlap(layout: Layout, a: Neighbors, b: Neighbors, n: int, k: int) -> Rounds[Outcome]:
+@batched("mutual_knn", version=1)
+def _overlap(context: Context, a: Neighbors, b: Neighbors, n: int, k: int) -> Outcome:
     k, notes = lowered_k(k, n)
-    blocks = layout.blocks(n, 2**16, 16 * (a.k + b.k))
-    shared = yield [Shard(_sum_shared, a, b, rows, k) for rows in blocks]
-    return Outcome({"mutual_knn": sum(shared) / (n * k)}, notes=notes)
-
-
-def _sum_shared(context: Context, a: Neighbors, b: Neighbors, rows: slice, k: int) -> int:
-    return int(count_shared(context, a, b, rows, k).sum())
+    blocks = split(n, min(2**18, context.memory // (32 * (a.k + b.k))))
+    shared = sum(int(count_shared(context, a, b, rows, k).sum()) for rows in blocks)
+    return Outcome({"mutual_knn": shared / (n * k)}, notes=notes)
 
 
 def count_shared(context: Context, a: Neighbors, b: Neighbors, rows: slice, k: int) -> Ints:

@@ -1,18 +1,33 @@
 """Angular shape distance: how far apart two spaces stay after the best rotation."""
 
 from embedgeom.jobs import moments
+from embedgeom.jobs.batches import Call, batched
 from embedgeom.jobs.job import Job, Outcome
 from embedgeom.jobs.kernels.linalg.moments import shape_distance
-from embedgeom.jobs.moments import Moments
+from embedgeom.jobs.moments import Frame, Moments
 from embedgeom.jobs.spaces import Pair
 from embedgeom.jobs.steps import Context, Step, step
 from embedgeom.schemas.tables import measure
 
+# A pair with more values than this shares its rows among the workers.
+_MOST_VALUES = 2**22
 
-def of(pair: Pair) -> Step:
+
+def of(pair: Pair) -> Step | Call:
     pair.require("vectors", units=3)
     narrow, wide = sorted(min(pair.n, each.width or 0) for each in (pair.a, pair.b))
-    return _rotate(moments.between(pair.a, pair.b)).costing(flops=10 * narrow**2 * wide)
+    flops = 10 * narrow**2 * wide
+    if pair.n * (narrow + wide) > _MOST_VALUES:
+        return _rotate(moments.between(pair.a, pair.b)).costing(flops=flops)
+    rotated = _rotate_frames(moments.frame(pair.a), moments.frame(pair.b))
+    return rotated.costing(memory=32 * narrow * wide, flops=flops + 2 * pair.n * narrow * wide)
+
+
+@batched("procrustes", version=1, dense=True)
+def _rotate_frames(context: Context, a: Frame, b: Frame) -> Outcome:
+    context.use_idle_cores()
+    cross, (_, trace_a, trace_b) = moments.sum_products(context, a, b, [slice(0, a.n)])
+    return Outcome({"procrustes": shape_distance(cross, trace_a, trace_b)})
 
 
 @step("procrustes", version=1, dense=True)

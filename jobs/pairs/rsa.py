@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
+from embedgeom.jobs.batches import Call, batched
 from embedgeom.jobs.graphs import graph, ricci
 from embedgeom.jobs.graphs.graph import Edges
 from embedgeom.jobs.graphs.ricci import Curvatures
@@ -21,7 +22,7 @@ from embedgeom.jobs.kernels.simd.lanes import LANES
 from embedgeom.jobs.kernels.stats import rsa as kernels
 from embedgeom.jobs.kernels.stats.influence import Method
 from embedgeom.jobs.kernels.types import Floats, Ints
-from embedgeom.jobs.spaces import Pair, Prepared, Space
+from embedgeom.jobs.spaces import Pair, Prepared, Space, once_a_space
 from embedgeom.jobs.steps import (
     Context,
     Layout,
@@ -65,21 +66,29 @@ class Scoring(Record):
         return kernels.sample_units(self.n_units, self.n_sources, self.seed)
 
 
-def of(pair: Pair) -> Step:
+def of(pair: Pair) -> Step | Call:
     pair.require("vectors", "distance", "dissimilarity", "graph", units=3)
     if not measures(pair):
         raise NotApplicable("wrong_kind", "A graph has only paths, and negative values make none.")
-    settings, n = pair.config[RsaSettings], pair.n
-    if n <= max(settings.exact_units, settings.sources):
-        scoring = Scoring(n, n, 0, settings.method)
-    else:
-        scoring = Scoring(n, settings.sources, pair.config.seed, settings.method)
-    a, b = tables(pair.a, scoring), tables(pair.b, scoring)
+    scoring, n = _scoring(pair.a), pair.n
+    a, b = _own_tables(pair.a), _own_tables(pair.b)
     sides = [side.get(name) for name in _DISTANCES for side in (a, b)]
-    if settings.method != "tau_a":
-        return _correlate(n, *sides)
     cells = scoring.n_sources * kernels.column_count(n, scoring.n_sources)
+    if scoring.method != "tau_a":
+        return _correlate(n, *sides).costing(flops=1000 * cells)
     return _concord(scoring, sides).costing(memory=100 * cells, flops=3e4 * cells)
+
+
+def _scoring(space: Space) -> Scoring:
+    settings, n = space.config[RsaSettings], space.n
+    if n <= max(settings.exact_units, settings.sources):
+        return Scoring(n, n, 0, settings.method)
+    return Scoring(n, settings.sources, space.config.seed, settings.method)
+
+
+@once_a_space
+def _own_tables(space: Space) -> dict[str, Step]:
+    return tables(space, _scoring(space))
 
 
 def measures(pair: Pair) -> list[str]:
@@ -198,7 +207,7 @@ def _score_paths(
     return context.write(kernels.standard_scores(table, scoring.sample(), scoring.method))
 
 
-@step("rsa", version=1)
+@batched("rsa", version=1)
 def _correlate(
     context: Context,
     n_units: int,

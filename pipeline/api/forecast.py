@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from embedgeom.execution.cluster import Hardware
 from embedgeom.execution.inputs import read_inputs, with_embeddings
 from embedgeom.execution.pool import threads
 from embedgeom.execution.worker import Resources
-from embedgeom.jobs.steps import CORE_FLOPS, Note
+from embedgeom.jobs.steps import CORE_FLOPS, Note, Step
 from embedgeom.planning.planner import make_plan
 from embedgeom.planning.prepare import Input
 from embedgeom.planning.step_graph import Node
@@ -70,6 +72,26 @@ def forecast(study: Study, hardware: Hardware) -> Forecast:
                 "seconds": round(_seconds(nodes), 1) if nodes else None,
             }
         )
+    flops = {key: node.step.flops for key, node in missing.items()}
+    for target in plan.batches.values():
+        batch, due = target.step, np.empty(0, np.intp)
+        if batch.key in missing:
+            due = batch.recall(missing[batch.key].earlier_batches(store))[1]
+            flops[batch.key] = batch.flops_of(due)
+        is_due = np.isin(np.arange(len(batch.calls)), due).tolist()
+        for subject, calls in target.lines(is_due):
+            share = len(calls) / len(due) if is_due[calls[0]] else 0
+            steps.append(
+                {
+                    "job": target.job,
+                    "dataset": subject.dataset,
+                    "spaces": ", ".join(subject.spaces) or f"{len(calls):,} pairs",
+                    "variant": subject.variant,
+                    "action": "compute" if share else "reuse",
+                    "why": _why_called(batch.steps_of(calls[0]), store, missing) if share else None,
+                    "seconds": round(share * flops[batch.key] / CORE_FLOPS, 1) if share else None,
+                }
+            )
     action = {"action": "compute", "why": "follows the rest"} if missing else {"action": "reuse"}
     steps += [{"job": each.name, **action} for each in plan.jobs if each.study is not None]
     cores = resources.cores * (hardware.workers or 1)
@@ -136,6 +158,13 @@ def _why(node: Node, store: Store, missing: dict[str, Node]) -> str:
             return f"{name}: {last.recipe.get(name)} -> {value}" if is_short else f"{name} changed"
     upstream = next((p for p in step.parents if p.key in missing), step.parents[0])
     return f"follows {upstream.kind.job}"
+
+
+def _why_called(parents: Sequence[Step], store: Store, missing: dict[str, Node]) -> str:
+    upstream = next((missing[each.key] for each in parents if each.key in missing), None)
+    if upstream is None:
+        return "not stored"
+    return f"follows {upstream.step.kind.job}" if store.load(upstream.version_record) else "new"
 
 
 def _seconds(nodes: Sequence[Node]) -> float:

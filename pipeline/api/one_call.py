@@ -17,7 +17,7 @@ from embedgeom.execution.worker import Failure, ShardContext, Skipped
 from embedgeom.ingest import open_sources
 from embedgeom.ingest.formats.memory import is_instance
 from embedgeom.ingest.source import Source
-from embedgeom.jobs import registry
+from embedgeom.jobs import batches, registry
 from embedgeom.jobs.job import Outcome
 from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import NotApplicable, Step
@@ -91,11 +91,11 @@ class Session:
         members = [Member(self.spaces[at], self.sources[at]) for at in (0, other)]
         return Pair(self.spaces[0], self.spaces[other], cut)
 
-    def compute(self, make_step: Callable[[], Step]) -> Any:
+    def compute(self, make_step: Callable[[], Step | batches.Call]) -> Any:
         """A step's result. Where a study would leave a null and a note, this raises."""
         graph = StepGraph()
         try:
-            graph.add(root := make_step())
+            graph.add(root := batches.as_step(make_step()))
         except NotApplicable as reason:
             raise InputError(reason.note.message) from None
         graph.check_memory(graph.nodes, self.engine.workers.resources.memory)

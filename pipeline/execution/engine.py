@@ -13,13 +13,15 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from embedgeom.execution import compiling, placement
+from embedgeom.execution.batches import batch_rounds
 from embedgeom.execution.cluster import Workers
 from embedgeom.execution.owners import owner
 from embedgeom.execution.parcels import Post
 from embedgeom.execution.pool import Pool
 from embedgeom.execution.worker import Failure, Report, ShardContext, Skipped, call_step, run_shard
 from embedgeom.jobs.steps import Device, Layout, NotApplicable, Rounds, Shard, Step, single_shard
-from embedgeom.planning.step_graph import Commit, Node, StepGraph, Version, result_record
+from embedgeom.planning.batches import Batch
+from embedgeom.planning.step_graph import Node, StepGraph, result_record
 from embedgeom.schemas.records import stored_paths
 from embedgeom.storage.outages import RESUME, Outage, lost_scheduler
 from embedgeom.storage.store import Store, step_folder
@@ -38,6 +40,8 @@ class Effort:
     """Summed over its shards."""
     shards: int = 0
     workers: set[str] = field(default_factory=set)
+    calls: Any = None
+    """For a batch: the positions of the calls that were not reused."""
 
 
 @dataclass(eq=False)
@@ -253,10 +257,10 @@ class _Pass:
     def _begin(self, priority: int, lane: _Lane, pool: Pool) -> None:
         node = self.nodes[priority]
         step = node.step
-        for parent in step.parents:
+        for parent in () if isinstance(step, Batch) else step.parents:
             if isinstance(result := self.results[parent.key], Failure | Skipped):
                 if isinstance(result, Skipped):
-                    self._commit(node, result)
+                    node.commit(self.store, result)
                 self._end(node, result, Effort())
                 return
         arguments = step.resolve(self.results)
@@ -271,8 +275,14 @@ class _Pass:
                 resources.kept_memory,
                 pool.count,
             )
-            rounds = step.kind.function(layout, **arguments)
-            running = _Running(node, priority, lane, rounds, self.store.load_all(node.shard_folder))
+            due = None
+            if isinstance(step, Batch):
+                known, due = step.recall(node.earlier_batches(self.store))
+                rounds = batch_rounds(layout, step, arguments["values"], known, due)
+            else:
+                rounds = step.kind.function(layout, **arguments)
+            committed = self.store.load_all(node.shard_folder)
+            running = _Running(node, priority, lane, rounds, committed, Effort(calls=due))
         else:
             running = _Running(node, priority, lane, single_shard(call_step, step.kind, arguments))
         running.work.device = pool.resources.device
@@ -347,17 +357,12 @@ class _Pass:
                 raise result.outage
         else:
             try:
-                self._commit(node, result)
+                node.commit(self.store, result)
             except TypeError as error:  # The job returned something that no record can hold.
                 result = Failure.of(error)
             else:
                 self._tidy(running, result)
         self._end(node, result, running.work, running.share_left)
-
-    def _commit(self, node: Node, result: Any) -> None:
-        # The hint goes second, so that a kill in between leaves growth its earlier result.
-        self.store.save(node.record, Commit(result, node.step.capacity))
-        self.store.save(node.version_record, Version(node.step.key, node.step.recipe))
 
     def _tidy(self, running: _Running, result: Any) -> None:
         """Delete what only the step's own later rounds needed."""
@@ -379,7 +384,7 @@ class _Pass:
 
 
 def _has_rounds(node: Node) -> bool:
-    return inspect.isgeneratorfunction(node.step.kind.function)
+    return isinstance(node.step, Batch) or inspect.isgeneratorfunction(node.step.kind.function)
 
 
 def _weight(node: Node) -> float:

@@ -1,15 +1,17 @@
 """The planner: asks every job for its steps, for every space, pair and variant. Runs nothing."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 from embedgeom.ingest.identity.pairs import pair_lines
 from embedgeom.jobs import registry
+from embedgeom.jobs.batches import Call
 from embedgeom.jobs.job import Findings, Job, Row
 from embedgeom.jobs.spaces import Dataset, Pair, Space
-from embedgeom.jobs.steps import NotApplicable, Note, Step
+from embedgeom.jobs.steps import NotApplicable, Note, Step, StepKind
+from embedgeom.planning.batches import Batch, BatchBuilder
 from embedgeom.planning.measurements import read_setting_files
 from embedgeom.planning.pairing import choose_pairs
 from embedgeom.planning.prepare import Input, make_space
@@ -20,6 +22,9 @@ from embedgeom.schemas.study import Study
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.study.loading import Variant, variants
 
+# `plan` and `run.json` give a batch of more pairs than this a line for each way that they went.
+_MOST_PAIRS_LISTED = 1000
+
 
 class Subject(NamedTuple):
     """What a job is asked about: one space, a pair or, with no spaces, a dataset or the study."""
@@ -29,16 +34,48 @@ class Subject(NamedTuple):
     variant: str
 
     @property
+    def scope(self) -> str:
+        return f"{self.dataset} {self.variant}"
+
+    @property
     def keys(self) -> dict[str, Any]:
-        names = ("space",) if len(self.spaces) == 1 else ("space_a", "space_b")
-        spaces = dict(zip(names, self.spaces, strict=False))
-        return {"dataset": self.dataset, **spaces, "variant": self.variant}
+        dataset, spaces, variant = self
+        if len(spaces) == 2:
+            a, b = spaces
+            return {"dataset": dataset, "space_a": a, "space_b": b, "variant": variant}
+        return {"dataset": dataset, **({"space": spaces[0]} if spaces else {}), "variant": variant}
 
 
 class Target(NamedTuple):
     job: str
     subject: Subject
     step: Step
+
+
+@dataclass
+class BatchTarget:
+    """The pairs that one batched function measures."""
+
+    job: str
+    builder: BatchBuilder
+    subjects: list[Subject] = field(default_factory=list)
+    calls: list[int] = field(default_factory=list)
+    """Each subject's position in the batch."""
+
+    @cached_property
+    def step(self) -> Batch:
+        return self.builder.build()
+
+    def lines(self, states: Sequence[Any]) -> Iterator[tuple[Subject, list[int]]]:
+        """The calls to report together, given each one's state. A shared call is listed once."""
+        is_long = len(self.calls) > _MOST_PAIRS_LISTED
+        firsts: dict[Any, str] = {}
+        lines: dict[Any, list[int]] = {}
+        for (dataset, spaces, variant), call in zip(self.subjects, self.calls, strict=True):
+            if firsts.setdefault((dataset, spaces, call), variant) == variant:
+                line = dataset, () if is_long else spaces, variant, states[call]
+                lines.setdefault(line, []).append(call)
+        return ((Subject(*line[:3]), calls) for line, calls in lines.items())
 
 
 @dataclass
@@ -51,6 +88,7 @@ class Plan:
     n_pairs: int = 0
     graph: StepGraph = field(default_factory=StepGraph)
     targets: list[Target] = field(default_factory=list)
+    batches: dict[tuple[str, StepKind], BatchTarget] = field(default_factory=dict)
     cells: dict[Subject, dict[str, Any]] = field(default_factory=dict)
     """What is known of each row of `spaces` and `pairs` before any job runs."""
     spaces: dict[Subject, Space] = field(default_factory=dict)
@@ -72,16 +110,29 @@ class Plan:
     def jobs_in(self, variant: str) -> list[Job]:
         return [job for job in self.jobs if job.is_swept or variant == DEFAULT_VARIANT]
 
-    def ask(self, job: str, subject: Subject, make_step: Callable[[], Step | None]) -> None:
+    def ask(self, job: str, subject: Subject, make_step: Callable[[], Step | Call | None]) -> None:
         try:
             root = make_step()
         except NotApplicable as reason:
             self.notes.append((job, subject, reason.note))
             return
-        if root is None:
-            return
-        self.targets.append(Target(job, subject, root))
-        for step in self.graph.add(root, f"{subject.dataset} {subject.variant}"):
+        if isinstance(root, Call):
+            self._add_call(job, subject, root)
+        elif root is not None:
+            self.targets.append(Target(job, subject, root))
+            self._list(subject, self.graph.add(root, subject.scope))
+
+    def _add_call(self, job: str, subject: Subject, call: Call) -> None:
+        if (target := self.batches.get((job, call.kind))) is None:
+            target = self.batches[job, call.kind] = BatchTarget(job, BatchBuilder(call.kind))
+        target.subjects.append(subject)
+        target.calls.append(target.builder.add(call))
+        for value in call.arguments:
+            if isinstance(value, Step) and value not in self.graph:
+                self._list(subject, self.graph.include(value, subject.scope))
+
+    def _list(self, subject: Subject, steps: Iterable[Step]) -> None:
+        for step in steps:
             if (listing := (step.key, subject.dataset, step.spaces)) not in self._listed:
                 self._listed.add(listing)
                 owner = subject._replace(spaces=step.spaces)
@@ -128,20 +179,28 @@ def make_plan(study: Study, inputs: Sequence[Input]) -> Plan:
             subject = Subject(spec.dataset, (spec.name,), variant.name)
             _plan_space(plan, subject, space, {"modality": spec.modality, **spec.tags})
         matcher = Matcher(variant.study.match)
+        members = [Member(space, each.source) for space, each in zip(spaces, inputs, strict=True)]
+        jobs = [job for job in plan.jobs_in(variant.name) if job.pair is not None]
         made = []
         for a, b in pairs:
-            names = (spaces[a].name, spaces[b].name)
-            subject = Subject(study.space[a].dataset, names, variant.name)
-            members = (Member(spaces[at], inputs[at].source) for at in (a, b))
-            made.append(_plan_pair(plan, subject, next(members), next(members), matcher))
+            subject = Subject(
+                study.space[a].dataset, (spaces[a].name, spaces[b].name), variant.name
+            )
+            made.append(_plan_pair(plan, jobs, subject, members[a], members[b], matcher))
         _plan_datasets(plan, variant.name, spaces, made)
-    # A rehearsal on rows with no results, so that a bad setting is refused before any work.
-    rows = [
-        (len(subject.spaces), {**subject.keys, **cells}) for subject, cells in plan.cells.items()
-    ]
-    Plan(study, plan.jobs, every_variant, files).ask_study_jobs(
-        [row for size, row in rows if size == 1], [row for size, row in rows if size == 2]
-    )
+    for target in plan.batches.values():
+        plan.graph.add(target.step)
+    if any(job.study is not None for job in plan.jobs):
+        # A rehearsal on rows with no results, so that a bad setting is refused before any work.
+        spaces_and_pairs = (
+            [
+                subject.keys | known
+                for subject, known in plan.cells.items()
+                if len(subject.spaces) == n
+            ]
+            for n in (1, 2)
+        )
+        Plan(study, plan.jobs, every_variant, files).ask_study_jobs(*spaces_and_pairs)
     return plan
 
 
@@ -161,20 +220,21 @@ def _choose_jobs(study: Study, every_variant: Sequence[Variant]) -> list[Job]:
     return registry.with_needs(job.name for job in [*named, *followers])
 
 
-def _ask_unless_too_large(
-    plan: Plan, job: Job, subject: Subject, spaces: Sequence[Space], make_step: Callable[[], Step]
-) -> None:
+def _is_left_out(plan: Plan, job: Job, subject: Subject, *spaces: Space) -> bool:
+    """Whether the work is too large to do unasked, which then leaves a note."""
+    if plan.study.jobs is not None or not (job.max_rows or job.max_rank or job.max_pairs):
+        return False
     n = min(space.n for space in spaces)
     for size, most, what in (
         (n, job.max_rows, "rows"),
         (min(n, max(space.width or 0 for space in spaces)), job.max_rank, "rows and columns"),
         (plan.n_pairs, job.max_pairs, "pairs"),
     ):
-        if plan.study.jobs is None and most is not None and size > most:
+        if most is not None and size > most:
             message = f"Above {most:,} {what}, {job.name} runs only when named in `jobs`."
             plan.notes.append((job.name, subject, Note("not_by_default", message)))
-            return
-    plan.ask(job.name, subject, make_step)
+            return True
+    return False
 
 
 def _plan_space(plan: Plan, subject: Subject, space: Space, cells: Mapping[str, Any]) -> None:
@@ -191,12 +251,17 @@ def _plan_space(plan: Plan, subject: Subject, space: Space, cells: Mapping[str, 
         message = f"Left out {space.n_dropped} rows that hold NaN or infinity, or are all zero."
         plan.notes.append(("prepare", subject, Note("rows_dropped", message)))
     for job in plan.jobs_in(subject.variant):
-        if job.space is not None:
-            _ask_unless_too_large(plan, job, subject, [space], partial(job.space, space))
+        if job.space is not None and not _is_left_out(plan, job, subject, space):
+            plan.ask(job.name, subject, partial(job.space, space))
 
 
 def _plan_pair(
-    plan: Plan, subject: Subject, first: Member, second: Member, matcher: Matcher
+    plan: Plan,
+    jobs: Sequence[Job],
+    subject: Subject,
+    first: Member,
+    second: Member,
+    matcher: Matcher,
 ) -> Pair:
     a, b = first.space, second.space
     cells = plan.cells[subject] = {}
@@ -211,9 +276,9 @@ def _plan_pair(
         return match.a, match.b
 
     pair = Pair(a, b, cut)
-    for job in plan.jobs_in(subject.variant):
-        if job.pair is not None:
-            _ask_unless_too_large(plan, job, subject, [a, b], partial(job.pair, pair))
+    for job in jobs:
+        if job.pair is not None and not _is_left_out(plan, job, subject, a, b):
+            plan.ask(job.name, subject, partial(job.pair, pair))
     return pair
 
 

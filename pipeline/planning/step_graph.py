@@ -1,13 +1,17 @@
 """A plan's steps as a graph, and which of them the store already has."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from embedgeom.jobs.steps import Step
+from embedgeom.planning.batches import Batch, BatchResult
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Record, digest
 from embedgeom.storage.store import Store, step_folder
+
+# Studies that share a store take turns at a batch's lineage, so its last result is not enough.
+_OLDER_BATCHES = 8
 
 
 class Commit(Record):
@@ -15,6 +19,7 @@ class Commit(Record):
 
     result: Any
     capacity: int
+    """-1 for a batch with failed calls, which serves only to spare the next one the others."""
 
 
 class Version(Record):
@@ -22,6 +27,8 @@ class Version(Record):
 
     key: str
     recipe: Mapping[str, str]
+    older: Sequence[str] = ()
+    """For a batch: the keys before that one, the latest first."""
 
 
 @dataclass
@@ -42,6 +49,25 @@ class Node:
     def version_record(self) -> str:
         return f"latest/{self.lineage}"
 
+    def commit(self, store: Store, result: Any) -> None:
+        step, older = self.step, []
+        is_whole = not (isinstance(result, BatchResult) and result.outcomes.has_failed.any())
+        if isinstance(step, Batch):
+            older = [key for key in self._batch_keys(store) if key != step.key][:_OLDER_BATCHES]
+        # The hint goes second, so that a kill in between leaves growth its earlier result.
+        store.save(self.record, Commit(result, step.capacity if is_whole else -1))
+        store.save(self.version_record, Version(step.key, step.recipe, older))
+
+    def earlier_batches(self, store: Store) -> Iterator[BatchResult]:
+        for key in self._batch_keys(store):
+            if (commit := store.load(result_record(key))) is not None:
+                yield commit.result
+
+    def _batch_keys(self, store: Store) -> list[str]:
+        last = store.load(self.version_record)
+        is_same = last is not None and last.recipe["version"] == self.step.recipe["version"]
+        return [last.key, *last.older] if is_same else []
+
 
 def result_record(key: str) -> str:
     return f"{step_folder(key)}/result"
@@ -55,15 +81,26 @@ class StepGraph:
         self.roots: dict[str, None] = {}
         self._seen: dict[Step, str] = {}
 
+    def __contains__(self, step: Step) -> bool:
+        return step in self._seen
+
     def add(self, root: Step, scope: str = "") -> list[Step]:
         """Add a step whose result is wanted, and return the steps not seen before."""
-        added, pending = [], [root]
+        added = self.include(root, scope)
+        self.roots[root.key] = None
+        return added
+
+    def include(self, last: Step, scope: str) -> list[Step]:
+        """The same for a step that only others need."""
+        added, pending = [], [] if last in self._seen else [last]
         while pending:
             step = pending[-1]
             if unseen := [parent for parent in step.parents if parent not in self._seen]:
                 pending += reversed(unseen)
             elif pending.pop() not in self._seen:
-                ancestry = [self._seen[parent] for parent in step.parents]
+                ancestry = [
+                    self._seen[each] for each in step.parents if not isinstance(step, Batch)
+                ]
                 self._seen[step] = digest([step.kind.name, step.space, ancestry])
                 node = self.nodes.setdefault(
                     step.key, Node(step, digest([scope, self._seen[step]]))
@@ -71,7 +108,6 @@ class StepGraph:
                 if step.capacity > node.step.capacity:
                     node.step = step
                 added.append(step)
-        self.roots[root.key] = None
         return added
 
     def stored(self, store: Store, keys: Iterable[str] | None = None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from embedgeom.execution.worker import Failure
 from embedgeom.jobs import registry
 from embedgeom.jobs.job import Job, Outcome, Row
 from embedgeom.jobs.steps import Note
+from embedgeom.planning.batches import BatchResult
 from embedgeom.planning.planner import Plan, Subject
 from embedgeom.schemas.errors import suggestion
 from embedgeom.schemas.records import Array, digest
@@ -37,9 +38,17 @@ def checks(plan: Plan, read: Read) -> dict[str, Callable[[Any], None]]:
         for fault in _faults(job, subject, space.n if space else None, result, read):
             raise DeclarationError(f"The job {job.name!r} needs mending by its author. {fault}")
 
+    def check_batch(job: Job, subject: Subject, result: BatchResult) -> None:
+        for call in np.unique(result.outcomes.form_of, return_index=True)[1]:
+            check(job, subject, result.outcomes[call])
+
+    jobs = registry.jobs()
     return {
-        step.key: partial(check, registry.jobs()[job], subject)
+        step.key: partial(check, jobs[job], subject)
         for job, subject, step in reversed(plan.targets)
+    } | {
+        each.step.key: partial(check_batch, jobs[each.job], each.subjects[0])
+        for each in plan.batches.values()
     }
 
 

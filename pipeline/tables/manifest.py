@@ -1,15 +1,20 @@
 """`run.json`: what was run, on what, and how each step went."""
 
+import math
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
-from embedgeom.execution.engine import Engine
+import numpy as np
+
+from embedgeom.execution.batches import outcomes_of
+from embedgeom.execution.engine import Effort, Engine
 from embedgeom.execution.worker import Failure
 from embedgeom.jobs.config import Config
-from embedgeom.planning.planner import Plan
+from embedgeom.planning.planner import BatchTarget, Plan, Subject
 from embedgeom.planning.prepare import Input
 from embedgeom.schemas.records import digest
 from embedgeom.schemas.versions import RUN_FORMAT, plugin_versions
@@ -70,22 +75,46 @@ def describe_steps(plan: Plan, engine: Engine, results: Mapping[str, Any]) -> li
     steps = []
     for (job, subject), keys in plan.steps.items():
         work = [engine.work[key] for key in keys if key in engine.work]
-        failures = [result for key in keys if isinstance(result := results.get(key), Failure)]
-        step = {
-            "job": job,
-            "dataset": subject.dataset,
-            "spaces": list(subject.spaces),
-            "variant": subject.variant,
-            "status": "failed" if failures else "computed" if work else "reused",
-            "device": "gpu" if any(each.device == "gpu" for each in work) else "cpu",
-            "seconds": round(sum(each.seconds for each in work), 4),
-            "shards": sum(each.shards for each in work),
-            "workers": len({worker for each in work for worker in each.workers}),
-        }
-        if failures:
-            step |= {"error": failures[0].message, "traceback": failures[0].trace}
-        steps.append(step)
+        failures = (result for key in keys if isinstance(result := results.get(key), Failure))
+        steps.append(_describe_step(job, subject, work, next(failures, None)))
+    for target in plan.batches.values():
+        steps += _describe_batch(target, engine.work.get(target.step.key), results)
     return steps
+
+
+def _describe_batch(
+    target: BatchTarget, effort: Effort | None, results: Mapping[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """The pairs that were computed share its time and its shards evenly."""
+    found = outcomes_of(target.step, results)
+    is_computed = np.zeros(len(found.form_of), bool)
+    is_computed[effort.calls if effort else []] = True
+    states = np.where(found.has_failed, 2 + found.form_of, is_computed).tolist()
+    for subject, calls in target.lines(states):
+        form, work = found.forms[found.form_of[calls[0]]], []
+        if effort and is_computed[calls[0]]:
+            share = len(calls) / len(effort.calls)
+            shards = math.ceil(share * effort.shards)
+            work = [replace(effort, seconds=share * effort.seconds, shards=shards)]
+        failure = Failure(form.notes[0].message, form.trace) if form.ending == "failed" else None
+        step = _describe_step(target.job, subject, work, failure)
+        yield step if subject.spaces else step | {"pairs": len(calls)}
+
+
+def _describe_step(
+    job: str, subject: Subject, work: Sequence[Effort], failure: Failure | None
+) -> dict[str, Any]:
+    return {
+        "job": job,
+        "dataset": subject.dataset,
+        "spaces": list(subject.spaces),
+        "variant": subject.variant,
+        "status": "failed" if failure else "computed" if work else "reused",
+        "device": "gpu" if any(each.device == "gpu" for each in work) else "cpu",
+        "seconds": round(sum(each.seconds for each in work), 4),
+        "shards": sum(each.shards for each in work),
+        "workers": len({worker for each in work for worker in each.workers}),
+    } | ({"error": failure.message, "traceback": failure.trace} if failure else {})
 
 
 def _path(source: Any) -> str:

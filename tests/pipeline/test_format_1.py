@@ -18,6 +18,7 @@ import pytest
 import embedgeom
 from embedgeom.api.forecast import forecast
 from embedgeom.execution import cluster, inputs
+from embedgeom.jobs.steps import Step
 from embedgeom.planning.planner import make_plan
 from embedgeom.schemas.records import digest, stored_paths
 from embedgeom.schemas.study import StudySpace
@@ -83,13 +84,15 @@ def test_every_step_whose_method_is_unchanged_is_reused(project):
     unchanged = {}
     for key, node in plan.graph.nodes.items():
         step = node.step
-        is_same = versions.get(step.kind.name) == step.recipe["version"]
+        # The release stored each pair apart, where there is now one batch.
+        is_same = versions.get(step.kind.name) == step.recipe["version"] and type(step) is Step
         if is_same and all(parent.key in unchanged for parent in step.parents):
             unchanged[key] = node
-    assert {node.step.kind.job for node in unchanged.values()} >= {"prepare", "neighbors", "cka"}
+    jobs = {node.step.kind.job for node in unchanged.values()}
+    assert jobs >= {"prepare", "neighbors", "moments", "compactness"}
     assert not [node.step.recipe for node in unchanged.values() if store.load(node.record) is None]
     planned = forecast(study, cluster.Hardware("cpu")).steps
-    assert {step["action"] for step in planned if step["job"] == "cka"} == {"reuse"}
+    assert {step["action"] for step in planned if step["job"] == "compactness"} == {"reuse"}
 
 
 def as_it_is(project):
@@ -142,8 +145,9 @@ def test_a_rerun_replaces_the_links_and_gc_frees_the_old_tables(project, copied)
     copied(project)
     succeeds(RUN)
     results = embedgeom.open_results("results")
-    assert not steps(results, "computed")
-    assert results.table("pairs").cka[0] == old.table("pairs").cka[0] == cka
+    assert steps(results, "computed") == {"cka a", "cka b", "cka a b"}  # Its method has changed.
+    assert results.table("pairs").cka[0] == pytest.approx(cka, abs=1e-14)
+    assert old.table("pairs").cka[0] == cka
     assert_shows_whole("results", results)
     succeeds("gc cache/store.zarr --yes")
     # Nothing shows that nobody edited the report.

@@ -1,7 +1,7 @@
 """Linear similarity measures, from sums over blocks of centred rows."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,14 +12,14 @@ from embedgeom.jobs.kernels.types import Floats, Tensor
 
 
 class KernelSums(NamedTuple):
-    """For the Gram matrices K and L of two centred spaces."""
+    """For the Gram matrices K and L of two centred spaces. Each is a number, or one a pair."""
 
-    products: float
+    products: Any
     """The sum of K * L, which is the squared Frobenius norm of X'Y."""
-    diagonals: float
+    diagonals: Any
     """The sum of diag(K) * diag(L)."""
-    trace_a: float
-    trace_b: float
+    trace_a: Any
+    trace_b: Any
 
 
 @kernel
@@ -32,19 +32,15 @@ def sum_offsets(rows: Floats, origin: Floats, totals: Floats, sizes: Floats) -> 
             sizes[j] = abs(offset) if abs(offset) > sizes[j] else sizes[j]
 
 
-def centred(rows: Tensor, mean: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    """`(rows - mean) * scale`, and their squared lengths."""
+def centred(
+    rows: Tensor, mean: Tensor, scale: float, dtype: str = "float64"
+) -> tuple[Tensor, Tensor]:
+    """`(rows - mean) * scale`, rounded to `dtype` only at the end, and their squared lengths."""
     if on_host(rows):
-        offsets = np.empty(rows.shape)
+        offsets = np.empty(rows.shape, dtype)
         return offsets, offset_rows(rows, np.arange(len(rows)), mean, scale, offsets)
     offsets = (rows - mean) * scale
-    return offsets, namespace(rows).einsum("ij,ij->i", offsets, offsets)
-
-
-def gram_sums(a: Tensor, b: Tensor) -> KernelSums:
-    own_a, own_b = a.diagonal(), b.diagonal()
-    sums = namespace(a).vdot(a, b), (own_a * own_b).sum(), own_a.sum(), own_b.sum()
-    return KernelSums(*map(float, sums))
+    return offsets.astype(dtype, copy=False), namespace(rows).einsum("ij,ij->i", offsets, offsets)
 
 
 def thin(rows: Tensor) -> Tensor:
@@ -52,7 +48,7 @@ def thin(rows: Tensor) -> Tensor:
     return namespace(rows).linalg.qr(rows.T, mode="r").T
 
 
-def hsic(sums: KernelSums, n: int, *, debiased: bool) -> float:
+def hsic(sums: KernelSums, n: Any, *, debiased: bool) -> Any:
     """HSIC up to a factor that depends only on n. The unbiased form is Song et al.'s (2012)."""
     if not debiased:
         return sums.products
@@ -63,14 +59,13 @@ def hsic(sums: KernelSums, n: int, *, debiased: bool) -> float:
     )
 
 
-def cka(ab: KernelSums, aa: KernelSums, bb: KernelSums, n: int, *, debiased: bool) -> float:
+def cka(ab: KernelSums, aa: KernelSums, bb: KernelSums, n: Any, *, debiased: bool) -> Floats:
     """NaN where it is undefined: for a space with no spread, or debiased on under 4 rows."""
-    if debiased and n < 4:
-        return math.nan
     cross, own_a, own_b = (hsic(sums, n, debiased=debiased) for sums in (ab, aa, bb))
-    if own_a <= 1e-12 * aa.products or own_b <= 1e-12 * bb.products:
-        return math.nan
-    return min(cross / math.sqrt(own_a) / math.sqrt(own_b), 1.0)
+    is_defined = (own_a > 1e-12 * aa.products) & (own_b > 1e-12 * bb.products) & (n > 3 * debiased)
+    scale_a, scale_b = (np.sqrt(np.where(is_defined, own, np.nan)) for own in (own_a, own_b))
+    values: Floats = np.minimum(cross / scale_a / scale_b, 1.0)
+    return values
 
 
 def shape_distance(cross: Tensor, trace_a: float, trace_b: float) -> float:

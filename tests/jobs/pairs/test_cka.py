@@ -1,9 +1,12 @@
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
 import embedgeom
+from embedgeom.jobs.pairs import kernel_sums
 from support.vectors import cells, rotated, unit, views
 
 pytest_plugins = ["support.devices"]
@@ -85,3 +88,45 @@ def test_matrices_have_the_intervals_and_baselines_of_their_vectors():
     )
     assert len(found) == 2
     pd.testing.assert_frame_equal(found, expected)
+
+
+def by_grams(x, y):
+    a, b = (each - each.mean(axis=0) for each in (x, y))
+    a, b = a @ a.T, b @ b.T
+    plain = np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b)
+    return plain, unbiased_hsic(a, b) / np.sqrt(unbiased_hsic(a, a) * unbiased_hsic(b, b))
+
+
+@pytest.mark.parametrize("route", ["_sum_tiles", "_sum_pairs", "_sum_run"])
+@pytest.mark.parametrize(("dtype", "error"), [("float64", 1e-12), ("float32", 1e-6)])
+def test_every_route_through_many_pairs_gives_the_same(device, monkeypatch, route, dtype, error):
+    used, function = [], getattr(kernel_sums, route)
+    monkeypatch.setattr(kernel_sums, route, lambda *a: used.append(a) or function(*a))
+    monkeypatch.setattr(kernel_sums, "_SINGLE_FLOPS", 0 if dtype == "float32" else np.inf)
+    monkeypatch.setattr(kernel_sums, "_BLOCK_SPACES", 3)
+    monkeypatch.setattr(kernel_sums, "_column_flops", lambda *_: 1e10 * (route == "_sum_tiles"))
+    monkeypatch.setattr(kernel_sums, "shard_count", lambda *_: 40 if route == "_sum_run" else 1)
+    monkeypatch.setattr("embedgeom.api.runner.write_report", lambda *_: None)
+    spaces = dict(zip("abcde", (x + 100 for x in views(70, [3, 9, 50, 5, 200])), strict=True))
+    options = {"normalize": "none", "settings": {"chunk_rows": 30}, "device": device}
+    found = embedgeom.run(spaces, jobs=["cka"], **options).table("pairs")
+    expected = [by_grams(x, y) for x, y in combinations(spaces.values(), 2)]
+    np.testing.assert_allclose(found[["cka", "cka_debiased"]], expected, atol=error, rtol=0)
+    # A space's own sums take the last two routes in any case.
+    assert any(a[1] is not a[2] if route == "_sum_run" else len(a[2]) > 1 for a in used)
+
+
+@pytest.mark.parametrize("shape", ["noise", "far", "one-hot", "outlier", "equidistant"])
+@pytest.mark.parametrize(("n", "width"), [(900, 150), (260, 280)])
+def test_float32_products_stay_within_their_bound(shape, n, width):
+    x, y = np.random.default_rng(0).normal(size=(2, n, width))
+    x = {
+        "noise": x,
+        "far": 1e9 + x,
+        "one-hot": np.eye(width)[np.arange(n) % 3],
+        "outlier": x * np.r_[1e3, np.ones(n - 1)][:, None],
+        "equidistant": np.eye(n, width) + 1e-4 * x,
+    }[shape]
+    y += x - x.mean(axis=0)
+    found = [embedgeom.cka(x, y, debiased=each, normalize="none") for each in (False, True)]
+    assert found == pytest.approx(by_grams(x, y), abs=1e-5)
