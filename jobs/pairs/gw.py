@@ -14,10 +14,10 @@ from embedgeom.jobs.graphs.graph import Edges
 from embedgeom.jobs.job import Job, Outcome, Settings
 from embedgeom.jobs.kernels.graphs.graph import adjacency
 from embedgeom.jobs.kernels.graphs.paths import path_lengths
-from embedgeom.jobs.kernels.linalg.moments import thin
 from embedgeom.jobs.kernels.rows import unit_rows
 from embedgeom.jobs.kernels.simd.lanes import LANES
-from embedgeom.jobs.kernels.transport.gw import Solution, solve, solve_tables
+from embedgeom.jobs.kernels.transport.costs import Factored, of_cosines, of_table
+from embedgeom.jobs.kernels.transport.gw import Solution, solve
 from embedgeom.jobs.kernels.types import Ints
 from embedgeom.jobs.spaces import Pair, Prepared, Space
 from embedgeom.jobs.steps import (
@@ -55,13 +55,29 @@ class GwSettings(Settings):
 
 
 class Costs(Record):
-    """A table of costs. Cosine costs stand as the unit rows that make them."""
+    """A table of costs."""
 
     table: Array
 
 
+class CostAxes(Record):
+    """`Factored` costs, stored. They serve all the pairs of a space."""
+
+    arrays: Sequence[Array]
+    mean: float
+    unit: float
+
+    @classmethod
+    def write(cls, context: Context, costs: Factored) -> "CostAxes":
+        return cls([context.write(each) for each in costs[:3]], costs.mean, costs.unit)
+
+    def read(self, context: Context) -> Factored:
+        axes, weights, offsets = map(context.to_device, self.arrays)
+        return Factored(axes, weights, offsets, self.mean, self.unit)
+
+
 class Problem(NamedTuple):
-    """Two spaces, or samples of them, and the steps that give their costs."""
+    """Two spaces, or samples of them, and the steps that give their `CostAxes`."""
 
     spaces: Sequence[Space]
     costs: Sequence[Step]
@@ -70,11 +86,16 @@ class Problem(NamedTuple):
         a, b = self.spaces
         epsilon = a.config[GwSettings].epsilon
         solved: Step = solver(*self.costs, None if epsilon == "auto" else epsilon)
-        n = max(a.n, b.n)
-        if self.costs[0].kind is _directions:
-            width = min(n, max(a.width or 0, b.width or 0))
-            return solved.costing(memory=56 * n * n, flops=100 * a.n * b.n * (3 * width + 500))
-        return solved.costing(memory=240 * n * n, flops=100 * a.n * b.n * (2 * n + 500))
+        is_thin = self.costs[0].kind is _factor_cosines
+        narrow, wide = sorted(_rank(space) if is_thin else space.n for space in self.spaces)
+        return solved.costing(
+            memory=48 * a.n * b.n + 16 * (a.n + b.n + wide) * wide,
+            flops=30 * narrow * max(a.n, b.n) * (min(a.n, b.n) + wide) + 4e4 * a.n * b.n,
+        )
+
+
+def _rank(space: Space) -> int:
+    return min(space.n, space.width or space.n)
 
 
 def of(pair: Pair) -> Step:
@@ -120,11 +141,20 @@ def problems(pair: Pair) -> list[Problem]:
 
 def _problem(spaces: Sequence[Space], rows: Sequence[Ints], cost: str) -> Problem:
     samples = [units.subset(*each) for each in zip(spaces, rows, strict=True)]
-    if cost == "geodesic":
-        return Problem(samples, [_paths(*each) for each in zip(spaces, rows, strict=True)])
     if cost == "cosine" and all(space.kind == "vectors" for space in spaces):
-        return Problem(samples, [_directions(sample.rows) for sample in samples])
-    return Problem(samples, [_table(sample, cost) for sample in samples])
+        return Problem(
+            samples, [_factored(_factor_cosines(s.rows), s.n, _rank(s)) for s in samples]
+        )
+    if cost == "geodesic":
+        tables = [_paths(*each) for each in zip(spaces, rows, strict=True)]
+    else:
+        tables = [_table(sample, cost) for sample in samples]
+    both = zip(tables, samples, strict=True)
+    return Problem(samples, [_factored(_factor_table(table), s.n, s.n) for table, s in both])
+
+
+def _factored(costs: Step, n: int, rank: int) -> Step:
+    return costs.costing(memory=48 * n * rank, flops=(12 * rank + 3 * n) * rank**2)
 
 
 def _table(space: Space, cost: str) -> Step:
@@ -143,7 +173,7 @@ def _paths(space: Space, rows: Ints) -> Step:
 
 def _outcome(every: Sequence[Problem], solutions: list[Step]) -> Step:
     average, costs = _average(solutions), every[0].costs
-    return average if costs[0].kind is _directions else _check_scales(average, *costs)
+    return average if costs[0].kind is _factor_cosines else _check_scales(average, *costs)
 
 
 @step("gw", version=1)
@@ -180,26 +210,31 @@ def _scale_paths(context: Context, edges: Edges, paths: Array) -> Costs:
 
 
 @step("gw", version=1, dense=True)
-def _directions(context: Context, space: Prepared) -> Array:
-    rows = unit_rows(context.read(space.values))
-    return context.write(thin(context.xp.asarray(rows)) if rows.shape[1] > len(rows) else rows)
-
-
-def _solution(context: Context, a: Any, b: Any, epsilon: float | None) -> Solution:
+def _factor_cosines(context: Context, space: Prepared) -> CostAxes:
     context.use_idle_cores()
-    if isinstance(a, Costs):
-        return solve_tables(context.to_device(a.table), context.to_device(b.table), epsilon)
-    return solve(context.to_device(a), context.to_device(b), epsilon)
+    rows = context.xp.asarray(unit_rows(context.read(space.values)))
+    return CostAxes.write(context, of_cosines(rows))
 
 
 @step("gw", version=1, dense=True)
-def _solve(context: Context, a: Array | Costs, b: Array | Costs, epsilon: float | None) -> Solved:
+def _factor_table(context: Context, costs: Costs) -> CostAxes:
+    context.use_idle_cores()
+    return CostAxes.write(context, of_table(context.to_device(costs.table)))
+
+
+def _solution(context: Context, a: CostAxes, b: CostAxes, epsilon: float | None) -> Solution:
+    context.use_idle_cores()
+    return solve(a.read(context), b.read(context), epsilon)
+
+
+@step("gw", version=2, dense=True)
+def _solve(context: Context, a: CostAxes, b: CostAxes, epsilon: float | None) -> Solved:
     return _solution(context, a, b, epsilon)[:3]
 
 
-@step("gw", version=1, dense=True)
+@step("gw", version=2, dense=True)
 def _couple(
-    context: Context, a: Array | Costs, b: Array | Costs, epsilon: float | None
+    context: Context, a: CostAxes, b: CostAxes, epsilon: float | None
 ) -> tuple[Solved, Array]:
     found = _solution(context, a, b, epsilon)
     return found[:3], context.write(found.coupling)
@@ -218,8 +253,8 @@ def _beside(
 
 
 @step("gw", version=1)
-def _check_scales(context: Context, outcome: Outcome, a: Costs, b: Costs) -> Outcome:
-    low, high = sorted(float(context.read(costs.table).mean()) for costs in (a, b))
+def _check_scales(context: Context, outcome: Outcome, a: CostAxes, b: CostAxes) -> Outcome:
+    low, high = sorted(costs.mean * costs.unit for costs in (a, b))
     if high <= _LARGEST_RATIO * low:
         return outcome
     message = (

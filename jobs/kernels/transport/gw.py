@@ -1,21 +1,29 @@
 """Entropic Gromov-Wasserstein distance, by mirror descent. Epsilon is on POT's scale.
 
-With unit rows the cosine costs are 1 - XX' and 1 - YY', so a coupling T matters only through the
-small matrix X'TY, and no cost matrix is ever formed. Other costs come as tables.
+A step's logits are the product A T B of the coupling and the two centred costs. The costs' leading
+axes, the head, make nearly all of it cheaply. The tail is brought up to date only when its lag
+would show.
 """
 
 import math
+from functools import reduce
+from operator import matmul
 from typing import NamedTuple
 
 import numpy as np
 
 from embedgeom.jobs.kernels.arrays import namespace
 from embedgeom.jobs.kernels.transport.anderson import Anderson
+from embedgeom.jobs.kernels.transport.costs import Factored
 from embedgeom.jobs.kernels.transport.sinkhorn import Balanced, balance, exact_coupling
 from embedgeom.jobs.kernels.types import Tensor
 
 # The relative change at which each precision stops. Float32 does the long part.
-_TOLERANCES = {"float32": 1e-5, "float64": 3e-7}
+_TOLERANCES = {"float32": 2e-6, "float64": 3e-7}
+
+# As shares of a step. Before the descent has settled, more would change which optimum it finds.
+_MOST_LAG, _MOST_SETTLED_LAG = 0.003, 0.1
+_TAIL_ROUNDING = 1e-6
 
 _SETTLED_CHANGE = 2e-3
 _SETTLED_STEPS = 4
@@ -33,112 +41,123 @@ class Solution(NamedTuple):
     coupling: Tensor
 
 
-def cost_moments(rows: Tensor) -> tuple[float, float]:
-    """The mean square and the standard deviation of the cosines between unit rows."""
-    mean = rows.mean(axis=0)
-    mean_square = float(((rows.T @ rows) ** 2).sum()) / len(rows) ** 2
-    variance = mean_square - float(mean @ mean) ** 2
-    return mean_square, math.sqrt(variance) if variance > 1e-14 else 0.0
-
-
-def solve(x: Tensor, y: Tensor, epsilon: float | None = None) -> Solution:
-    """For two sets of unit rows. By default, epsilon follows the spread of the costs."""
-    if x.shape[1] > y.shape[1]:  # Both products of size n x n use the first space's width.
-        turned = solve(y, x, epsilon)
+def solve(a: Factored, b: Factored, epsilon: float | None = None) -> Solution:
+    """By default, epsilon follows the spread of the costs."""
+    if len(a.weights) > len(b.weights):  # The products of size n x m use the first side's axes.
+        turned = solve(b, a, epsilon)
         return turned._replace(coupling=turned.coupling.T)
-    xp, n, m = namespace(x), len(x), len(y)
-    (square_x, spread_x), (square_y, spread_y) = cost_moments(x), cost_moments(y)
-    start = xp.outer(x.mean(axis=0), y.mean(axis=0))
+    xp, n, m = namespace(a.offsets), len(a.offsets), len(b.offsets)
+    largest = max(a.unit, b.unit)
+    share_a, share_b = a.unit / largest, b.unit / largest
+    squares = (share_a * a.mean - share_b * b.mean) ** 2
+    squares += share_a**2 * a.variance + share_b**2 * b.variance
 
-    def distance(overlap: Tensor) -> float:
-        return math.sqrt(max(square_x + square_y - 2 * float((overlap**2).sum()), 0))
+    def distance(covariance: Tensor) -> float:
+        return largest * math.sqrt(max(squares - 2 * share_a * share_b * float(covariance), 0))
 
-    if not spread_x * spread_y:
-        return Solution(distance(start), distance(start), True, xp.full((n, m), 1 / (n * m)))
-    epsilon = epsilon or 0.1 * spread_x * spread_y
-    left, right = x - x.mean(axis=0), y - y.mean(axis=0)
-    floor = 1e-9 * _norm(left) * _norm(right) ** 2 / n
-    # One product with the Gram matrix costs less than two with a wide factor.
-    factors = [right @ right.T] if 2 * y.shape[1] > m else [right, right.T]
-    balanced, converged = _descend(left, factors, start @ right.T, 4 / epsilon, floor)
+    if min(a.variance, b.variance) <= 1e-14:
+        return Solution(distance(0), distance(0), True, xp.full((n, m), 1 / (n * m)))
+    epsilon = epsilon / a.unit / b.unit if epsilon else 0.1 * math.sqrt(a.variance * b.variance)
+    balanced, converged = _descend(a, b, 4 / epsilon)
     coupling = exact_coupling(balanced)
-    value = distance(x.T @ coupling @ y) if balanced.error <= _WORST_MARGINAL else math.nan
-    return Solution(value, distance(start), converged, coupling)
-
-
-def solve_tables(a: Tensor, b: Tensor, epsilon: float | None = None) -> Solution:
-    """For two symmetric tables of costs, of any sizes."""
-    xp, n, m = namespace(a), len(a), len(b)
-    size_a, size_b = (float(xp.abs(table).max()) or 1.0 for table in (a, b))
-    # The coupling is found at a scale that suits float32.
-    a, b, largest = a / size_a, b / size_b, max(size_a, size_b)
-    share_a, share_b = size_a / largest, size_b / largest
-    squares = float((a * a).mean()) * share_a**2 + float((b * b).mean()) * share_b**2
-
-    def distance(products: Tensor) -> float:
-        return largest * math.sqrt(max(squares - 2 * share_a * share_b * float(products), 0))
-
-    start, spreads = distance(a.mean() * b.mean()), float(a.std() * b.std())
-    if not spreads:
-        return Solution(start, start, True, xp.full((n, m), 1 / (n * m)))
-    epsilon = epsilon / size_a / size_b if epsilon else 0.1 * spreads
-    left, right = a - a.mean(axis=0), b - b.mean(axis=1, keepdims=True)
-    means = right.mean(axis=0)
-    right -= means
-    offsets, floor = xp.outer(xp.full(n, 1 / n), means), 1e-9 * _norm(right) / n
-    balanced, converged = _descend(left, [right], offsets, 4 / epsilon, floor, is_factor=False)
-    coupling = exact_coupling(balanced)
-    value = distance(xp.vdot(a @ coupling, coupling @ b))
+    core = a.axes.T @ coupling @ b.axes
+    value = distance(a.weights @ core**2 @ b.weights + 2 * a.offsets @ coupling @ b.offsets)
     value = value if balanced.error <= _WORST_MARGINAL else math.nan
-    return Solution(value, start, converged, coupling)
+    return Solution(value, distance(0), converged, coupling)
 
 
-def _descend(
-    x: Tensor,
-    factors: list[Tensor],
-    means: Tensor,
-    gain: float,
-    floor: float,
-    *,
-    is_factor: bool = True,
-) -> tuple[Balanced, bool]:
-    """Iterate X'TB to a fixed point, or TB if `x` is a table. B is the product of `factors`.
+def _descend(a: Factored, b: Factored, gain: float) -> tuple[Balanced, bool]:
+    """Iterate the head's core to a fixed point, from the independent coupling.
 
-    Both sides are centred: Sinkhorn absorbs the means' share.
+    The logits leave out the costs' means, which Sinkhorn would absorb.
     """
-    xp, n, m = namespace(x), len(x), means.shape[1]
-    state = xp.zeros_like(means), np.zeros(m), np.zeros(m)
+    xp, n, m = namespace(a.offsets), len(a.offsets), len(b.offsets)
+    tail = _Tail(a, b, gain)
+    core, potential, trend = tail.anchor, np.zeros(m), np.zeros(m)
+    floor = 1e-9 * gain * math.sqrt(n * m * a.variance * b.variance)
     steps, scalings, change = 0, 0, 1.0
     for dtype, tolerance in _TOLERANCES.items():
-        left, offset, overlap, potential, trend, *right = (
-            each.astype(dtype) for each in (x, means, *state, *factors)
-        )
+        head = _Head(a, b, gain, dtype)
+        core, potential, trend = (each.astype(dtype) for each in (core, potential, trend))
         logits, kernel = xp.empty((n, m), dtype), xp.empty((n, m), dtype)
-        hastener = _Hastener(overlap, is_settled=steps > 0)
+        hastener = _Hastener(core, is_settled=steps > 0)
         while True:
-            xp.matmul(left, (overlap + offset) * gain, out=logits)
+            head.expand(core, logits)
+            logits += tail.logits
             slack = max(min(change, 0.1) / 100, tolerance / 2)
             balanced = balance(logits, kernel, potential + trend, slack, 300)
-            rows = balanced.rows
-            image = (left.T * rows) @ kernel if is_factor else rows[:, None] * kernel
-            image *= balanced.columns / n
-            for factor in right:
-                image = image @ factor
-            residual = image - overlap
-            before, change = change, _norm(residual) / max(_norm(image), floor)
+            image = head.core(balanced)
+            residual = image - core
+            size, stride = max(_norm(image), floor), _norm(residual)
+            most_lag = stride * (_MOST_SETTLED_LAG if hastener.is_mixing else _MOST_LAG)
+            is_still = not tail.follow(balanced, image, max(most_lag, _TAIL_ROUNDING * size))
+            before, change = change, stride / size
             steps, scalings = steps + 1, scalings + balanced.iterations
 
-            overlap = hastener.next_point(image, residual, change, before)
-            is_steady = overlap is image and steps > 3 and before / 2 < change < 2 * before
+            core = hastener.next_point(image, residual, change, before)
+            is_steady = core is image and steps > 3 and before / 2 < change < 2 * before
             trend = (balanced.potential - potential) * (0.9 if is_steady else 0.0)
             potential = balanced.potential
 
-            converged = change <= tolerance and balanced.error <= _GOOD_MARGINAL
+            converged = is_still and change <= tolerance and balanced.error <= _GOOD_MARGINAL
             rounding = float(np.finfo(dtype).eps) * float(xp.abs(logits[:16]).max()) / 4
             if converged or change < rounding or steps >= _MOST_STEPS or scalings >= _MOST_SCALINGS:
                 break
-        state = overlap, potential, trend
+        if dtype == "float32":
+            tail.follow(balanced, image, 0)
     return balanced, converged
+
+
+class _Head:
+    """The costs' leading axes U and V. A coupling's core is U'TV, weighted as in the logits."""
+
+    def __init__(self, a: Factored, b: Factored, gain: float, dtype: str) -> None:
+        count = max(32, min(len(a.axes), len(b.axes)) // 12)
+        self.is_whole = len(b.weights) <= 2 * count
+        kept = slice(None if self.is_whole else count)
+        self._left, self._right = (side.axes[:, kept].astype(dtype) for side in (a, b))
+        weights = a.weights[kept, None] * b.weights[kept]
+        self.weights = (gain / len(a.axes) * weights).astype(dtype)
+
+    def core(self, plan: Balanced) -> Tensor:
+        return (self._left.T * plan.rows) @ plan.kernel * plan.columns @ self._right * self.weights
+
+    def expand(self, core: Tensor, out: Tensor) -> Tensor:
+        return namespace(core).matmul(self._left, core @ self._right.T, out=out)
+
+
+class _Tail:
+    """What the offsets and the other axes add to the logits. Float32's errors average out."""
+
+    def __init__(self, a: Factored, b: Factored, gain: float) -> None:
+        xp = namespace(a.offsets)
+        self._head = _Head(a, b, gain, "float32")
+        self._left, self._right = _factors(a, gain / len(a.axes), 2 / 3), _factors(b, 1, 1 / 2)
+        self.logits = self._offsets = (gain * xp.outer(a.offsets, b.offsets)).astype(np.float32)
+        self.anchor = xp.zeros_like(self._head.weights)
+        # How far it moves for each move of the core from the anchor. The first step finds out.
+        self._share = 0.0 if self._head.is_whole else math.inf
+
+    def follow(self, plan: Balanced, core: Tensor, most_lag: float) -> bool:
+        """Catch up, and say so, if the lag seems to be over `most_lag`."""
+        moved = _norm(core - self.anchor)
+        if not moved or self._share * moved <= most_lag:
+            return False
+        rows, kernel, columns = (each.astype(np.float32, copy=False) for each in plan[:3])
+        product = (self._left[-1] * rows) @ kernel * columns
+        product = reduce(matmul, [*self._left[:-1], reduce(matmul, self._right, product)])
+        product += self._offsets
+        product -= self._head.expand(core.astype(np.float32), namespace(core).empty_like(product))
+        self._share = _norm(product - self.logits) / moved
+        self.logits, self.anchor = product, core
+        return True
+
+
+def _factors(costs: Factored, gain: float, widest: float) -> list[Tensor]:
+    """Of the centred table. Over the `widest` share of its size, the table itself costs less."""
+    left, right = (each.astype(np.float32) for each in (costs.axes * costs.weights, costs.axes.T))
+    left *= gain
+    return [left @ right] if len(right) > widest * len(left) else [left, right]
 
 
 class _Hastener:
@@ -146,12 +165,13 @@ class _Hastener:
 
     def __init__(self, like: Tensor, *, is_settled: bool) -> None:
         self._mixer = Anderson(like, 6)
-        self._falls = _SETTLED_STEPS * is_settled
+        self._falls, self.is_mixing = _SETTLED_STEPS * is_settled, is_settled
 
     def next_point(self, image: Tensor, residual: Tensor, change: float, before: float) -> Tensor:
         is_settled = self._falls >= _SETTLED_STEPS
         self._falls = self._falls + 1 if change < (2 if is_settled else 1) * before else 0
-        if self._falls >= _SETTLED_STEPS and change < _SETTLED_CHANGE:
+        self.is_mixing = self._falls >= _SETTLED_STEPS and change < _SETTLED_CHANGE
+        if self.is_mixing:
             point = self._mixer.propose(image, residual)
             # A leap against the descent would be aimed at a saddle.
             if float((point - image + residual).ravel() @ residual.ravel()) >= 0:

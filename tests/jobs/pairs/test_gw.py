@@ -29,6 +29,21 @@ def test_it_equals_pot(epsilon, widths):
     assert found.gw_independent == pytest.approx(np.sqrt(independent))
 
 
+@pytest.mark.parametrize("cost", ["cosine", "own"])
+def test_the_light_axes_of_wide_spaces_count(device, cost):
+    rng = np.random.default_rng(0)
+    x, y = (
+        rng.normal(size=(n, w)) / np.arange(1, w + 1) ** 0.6 for n, w in [(110, 70), (100, 150)]
+    )
+    x, y = unit(x), unit(y)
+    a, b = (cdist(rows, rows, "cosine" if cost == "cosine" else "euclidean") for rows in (x, y))
+    weight = 0.3 * a.std() * b.std()
+    loss = ot.gromov.entropic_gromov_wasserstein2(a, b, epsilon=weight, tol=1e-10, warmstart=True)
+    found = embedgeom.gw(x, y, cost=cost, epsilon=weight, match="none", device=device)
+    assert found.gw == pytest.approx(np.sqrt(loss), rel=2e-6)
+    assert found.gw < 0.9 * found.gw_independent
+
+
 @pytest.mark.parametrize("epsilon", [1, 0.1, 0.01, 1e-3, 1e-4])
 def test_no_epsilon_gives_a_false_zero(epsilon):
     x, y = views(40, [5, 8])
