@@ -101,7 +101,7 @@ def of(pair: Pair) -> Step:
         copies = held_out.copies(space)
         width = min(space.n, space.width or 0)
         projected = _project(frame, own, copies, rule).costing(
-            memory=48 * (width**2 + space.n), flops=15 * settings.repeats * width**3
+            memory=48 * (width**2 + space.n), flops=6 * settings.repeats * width**3
         )
         return [frame, own, copies, projected]
 

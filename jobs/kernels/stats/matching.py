@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from embedgeom.jobs.kernels.arrays import namespace, to_host
+from embedgeom.jobs.kernels.linalg.leading import leading_eigenpairs
 from embedgeom.jobs.kernels.types import Floats, Tensor
 
 
@@ -28,9 +29,8 @@ def principal_axes(
     rest, total = scatter, xp.zeros(len(scatter))
     for rows in held_out:
         rest, total = rest - rows.T @ rows, total + rows.sum(axis=0)
-    variances, axes = xp.linalg.eigh(rest - xp.outer(total, total) / n_train)
-    rank = int((variances > 1e-13 * xp.trace(scatter)).sum())
-    kept = slice(len(variances) - min(components, rank), None)
+    variances, axes = leading_eigenpairs(rest - xp.outer(total, total) / n_train, components)
+    kept = slice(int((variances <= 1e-13 * xp.trace(scatter)).sum()), None)
     return axes[:, kept] / xp.sqrt(variances[kept])
 
 
