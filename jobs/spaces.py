@@ -131,7 +131,14 @@ class Space:
     @cached_property
     def item_names(self) -> pa.Array:
         """The ids or, without any, the row numbers as text."""
-        return pa.array(self.numbers).cast(pa.string()) if self.ids is None else self.ids
+        return self.names_of(np.arange(self.n)) if self.ids is None else self.ids
+
+    def names_of(self, rows: NDArray[Any]) -> pa.Array:
+        """`item_names` of some rows, at no cost for the others."""
+        if self.ids is not None:
+            return self.ids.take(rows)
+        numbers = rows if self.row_numbers is None else self.row_numbers[rows]
+        return pa.array(numbers).cast(pa.string())
 
     def require(self, *kinds: Kind, rows: int = 1) -> None:
         """Raise `NotApplicable` unless the space is of one of these kinds and has enough rows."""

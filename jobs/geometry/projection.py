@@ -22,7 +22,7 @@ def of(space: Space) -> Step:
     count = min(space.config[ProjectionSettings].items, space.n)
     rows = np.sort(np.random.default_rng(space.config.seed).choice(space.n, count, replace=False))
     width = space.width or count
-    return _project(space.rows, rows, space.item_names.take(rows).to_pylist()).costing(
+    return _project(space.rows, rows, space.names_of(rows).to_pylist()).costing(
         memory=8 * count * (4 * count + 2 * width), flops=count**2 * (2 * width + 4 * count)
     )
 

@@ -16,6 +16,8 @@ from embedgeom.execution.pool import Pool, threads
 from embedgeom.execution.progress import Progress
 from embedgeom.ingest import open_sources
 from embedgeom.ingest.source import ArrayRows, Source
+from embedgeom.jobs import registry
+from embedgeom.jobs.labels.verification import VerificationSettings
 from embedgeom.jobs.steps import Note
 from embedgeom.planning.prepare import Input, Scan, scan
 from embedgeom.schemas.encoding import Encoding
@@ -26,6 +28,7 @@ from embedgeom.schemas.study import Study, StudySpace
 from embedgeom.schemas.text import printable
 from embedgeom.storage.store import Store, ZarrStore
 from embedgeom.storage.urls import parent, redacted, relative
+from embedgeom.study.loading import variants
 
 if TYPE_CHECKING:
     from embedgeom.encoders.embed import Embedded
@@ -48,6 +51,9 @@ def read_inputs(study: Study, store: Store, workers: Pool, *, guess: bool = Fals
     With `guess`, a large file is taken to be as the last run found it.
     """
     sources = open_sources(study.space)
+    if any(source.items.texts for source in sources):
+        used = _columns_named_in(study)
+        sources = [replace(source, used_columns=used) for source in sources]
     hints = store.load_many(map(_hint, study.space, sources))
     known = [_without_reading(*each, guess) for each in zip(sources, hints, strict=True)]
     unknown = [source for source, each in zip(sources, known, strict=True) if each is None]
@@ -59,6 +65,15 @@ def read_inputs(study: Study, store: Store, workers: Pool, *, guess: bool = Fals
         each or Input(source, next(held if _is_in_memory(source) else files))
         for source, each in zip(sources, known, strict=True)
     ]
+
+
+def _columns_named_in(study: Study) -> set[str]:
+    if study.jobs is not None and "verification" not in (
+        job.name for job in registry.with_needs(study.jobs)
+    ):
+        return set()
+    named = (variant.config[VerificationSettings].by for variant in variants(study))
+    return {name for by in named for name in ([by] if isinstance(by, str) else by)}
 
 
 def remember_scans(study: Study, inputs: Sequence[Input], store: Store) -> None:

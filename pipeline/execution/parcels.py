@@ -8,11 +8,11 @@ task which names it could not.
 import hashlib
 import io
 import pickle
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import cloudpickle
 import numpy as np
@@ -39,7 +39,7 @@ class Post:
     store: ZarrStore
     folder: str
     _sent: set[str] = field(default_factory=set)
-    _handles: WeakKeyDictionary[Array, tuple[str, int]] = field(default_factory=WeakKeyDictionary)
+    _unchanging: dict[int, tuple[str, int]] = field(default_factory=dict)
 
     def pack[T](self, task: Callable[[], T]) -> Callable[[], T]:
         """The same task, without its bulky values."""
@@ -49,15 +49,16 @@ class Post:
 
     def send(self, value: Any) -> tuple[str, int]:
         """Store a value, and return the parcel's name and size."""
-        if isinstance(value, Array) and value in self._handles:
-            return self._handles[value]
+        if id(value) in self._unchanging:
+            return self._unchanging[id(value)]
         content = cloudpickle.dumps(value)
         if (name := hashlib.sha256(content).hexdigest()) not in self._sent:
             with using_storage(self.store.url):
                 write_whole(f"{self.store.url}/{self.folder}/{name}", content)
             self._sent.add(name)
-        if isinstance(value, Array):
-            self._handles[value] = name, len(content)
+        if isinstance(value, Array | pa.Array):
+            self._unchanging[id(value)] = name, len(content)
+            weakref.finalize(value, self._unchanging.pop, id(value))
         return name, len(content)
 
 

@@ -29,8 +29,6 @@ class Request:
     dtype: str | None = None
     unlabelled: tuple[str, ...] | None = None
     stack: bool = False
-    parsed: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
-    """The text files of items read so far. The spaces of one study often share them."""
 
     @property
     def holds_matrices(self) -> bool:
@@ -43,6 +41,10 @@ class Request:
     @property
     def origin(self) -> str:
         return redacted(self.url)
+
+
+type Parsed = dict[str, pd.DataFrame]
+"""The text files of items read so far. The spaces of one study often share them."""
 
 
 class NoRows(InputError):

@@ -9,7 +9,16 @@ import pyarrow.compute as pc
 
 from embedgeom.ingest import names
 from embedgeom.ingest.arrays import sparse_in
-from embedgeom.ingest.contents import Array, Bundle, Contents, Folder, Network, Request, Table
+from embedgeom.ingest.contents import (
+    Array,
+    Bundle,
+    Contents,
+    Folder,
+    Network,
+    Parsed,
+    Request,
+    Table,
+)
 from embedgeom.ingest.formats import registry
 from embedgeom.ingest.formats.memory import from_memory
 from embedgeom.ingest.identity.labels import classes_only
@@ -28,19 +37,20 @@ if TYPE_CHECKING:
 # The modules for tables, matrices and graphs need pandas, so each is imported where it is used.
 
 
-def open_source(spec: SpaceSpec, unnamed: EdgeValues | None = None) -> Source:
+def open_source(
+    spec: SpaceSpec, unnamed: EdgeValues | None = None, parsed: Parsed | None = None
+) -> Source:
     """Check a space's source and items, and open it. Large binary files are not read yet.
 
     `unnamed` is what a graph's values are when neither their name nor the space says.
     """
-    return with_classes(open_as_saved(spec, unnamed), spec)
+    return with_classes(open_as_saved(spec, unnamed, parsed), spec)
 
 
 def open_sources(specs: Iterable[SpaceSpec], unnamed: EdgeValues | None = None) -> list[Source]:
     """Spaces whose dimensions have the same names get them in one order, that of the first."""
-    parsed: dict[str, Any] = {}
-    sources = [with_classes(open_as_saved(spec, unnamed, parsed), spec) for spec in specs]
-    parsed.clear()  # A source may carry its request to the workers.
+    parsed: Parsed = {}
+    sources = [open_source(spec, unnamed, parsed) for spec in specs]
     orders: dict[frozenset[str], Sequence[str]] = {}
     for at, source in enumerate(sources):
         own = source.dimensions
@@ -60,33 +70,33 @@ def with_classes(source: Source, spec: SpaceSpec) -> Source:
 
 
 def open_as_saved(
-    spec: SpaceSpec, unnamed: EdgeValues | None = None, parsed: dict[str, Any] | None = None
+    spec: SpaceSpec, unnamed: EdgeValues | None = None, parsed: Parsed | None = None
 ) -> Source:
     """As `open_source`, with every label as it was saved."""
     request, contents = _read(spec)
-    if parsed is not None:
-        request = replace(request, parsed=parsed)
+    parsed = {} if parsed is None else parsed
     if request.may_be_stack:
         from embedgeom.ingest.kinds.stacks import subjects_of
 
         if subjects := subjects_of(contents, request):
-            return _stack(subjects, request, spec)
-    return _one_space(_resolved(contents, request), request, spec, unnamed)
+            return _stack(subjects, request, spec, parsed)
+    return _one_space(_resolved(contents, request), request, spec, parsed, unnamed)
 
 
 def _one_space(
     contents: Array | Table | Network,
     request: Request,
     spec: SpaceSpec,
+    parsed: Parsed,
     unnamed: EdgeValues | None = None,
 ) -> Source:
     if spec.kind == "graph" or (spec.kind is None and _is_graph(contents)):
-        return _graph(contents, request, spec, unnamed)
+        return _graph(contents, request, spec, parsed, unnamed)
     if isinstance(contents, Network):
         raise InputError(f'{request.origin} is a graph, not {spec.kind}. Set kind = "graph".')
     if spec.kind in (None, "vectors"):
-        return _vectors(vectors_of(contents, request), request, spec)
-    return _distances(contents, request, spec)
+        return _vectors(vectors_of(contents, request), request, spec, parsed)
+    return _distances(contents, request, spec, parsed)
 
 
 def read_contents(spec: SpaceSpec) -> tuple[Request, Array | Table | Network]:
@@ -144,11 +154,11 @@ def _is_graph(contents: Array | Table | Network) -> bool:
     return isinstance(contents, Network)
 
 
-def _vectors(array: Array, request: Request, spec: SpaceSpec) -> Source:
+def _vectors(array: Array, request: Request, spec: SpaceSpec, parsed: Parsed) -> Source:
     if spec.kind is None and (kind := matrix_kind(array.rows)):
         raise not_vectors(request.origin, kind)
     n_items, width = array.rows.shape
-    items, ways = _items(array.about, n_items, request, spec, array)
+    items, ways = _items(array.about, n_items, request, spec, parsed, array)
     what = f"{n_items:,} x {width:,} vectors" + (f" from {array.part}" if array.part else "")
     return Source(
         "vectors",
@@ -163,7 +173,9 @@ def _vectors(array: Array, request: Request, spec: SpaceSpec) -> Source:
     )
 
 
-def _distances(contents: Array | Table, request: Request, spec: SpaceSpec) -> Source:
+def _distances(
+    contents: Array | Table, request: Request, spec: SpaceSpec, parsed: Parsed
+) -> Source:
     from embedgeom.ingest.kinds.distances import to_distances
     from embedgeom.ingest.kinds.matrices import matrix_of
     from embedgeom.ingest.kinds.triplets import similarities, triplets_of
@@ -174,7 +186,7 @@ def _distances(contents: Array | Table, request: Request, spec: SpaceSpec) -> So
     else:
         matrix = matrix_of(contents, request)
     n_items, array = len(matrix.values), contents if isinstance(contents, Array) else None
-    items, ways = _items(matrix.about, n_items, request, spec, array, matrix.ordered)
+    items, ways = _items(matrix.about, n_items, request, spec, parsed, array, matrix.ordered)
     is_signed = to_distances(matrix.values, items.ids, origin, spec)
     what = "triplets" if spec.kind == "triplets" else f"a {spec.kind} matrix"
     what += f" of {n_items:,} items" + (f" from {array.part}" if array and array.part else "")
@@ -183,7 +195,9 @@ def _distances(contents: Array | Table, request: Request, spec: SpaceSpec) -> So
     return Source(kind, origin, n_items, ArrayRows(matrix.values), items, decisions=decisions)
 
 
-def _stack(parts: Mapping[str, Contents], request: Request, spec: SpaceSpec) -> Source:
+def _stack(
+    parts: Mapping[str, Contents], request: Request, spec: SpaceSpec, parsed: Parsed
+) -> Source:
     from embedgeom.ingest.kinds import stacks
     from embedgeom.ingest.kinds.distances import to_distances
 
@@ -191,7 +205,7 @@ def _stack(parts: Mapping[str, Contents], request: Request, spec: SpaceSpec) -> 
     for name, part in parts.items():
         key = name if "*" in (request.key or "") and isinstance(part, Bundle) else request.key
         own = replace(request, url=f"{request.origin} (subject {name})", key=key)
-        subjects[name] = source = _one_space(_resolved(part, own), own, spec)
+        subjects[name] = source = _one_space(_resolved(part, own), own, spec, parsed)
         if source.kind == "graph":
             raise InputError(f"{own.origin} is a graph, and a stack holds matrices or vectors.")
         if source.kind != "vectors":
@@ -214,7 +228,11 @@ def _stack(parts: Mapping[str, Contents], request: Request, spec: SpaceSpec) -> 
 
 
 def _graph(
-    contents: Array | Table | Network, request: Request, spec: SpaceSpec, unnamed: EdgeValues | None
+    contents: Array | Table | Network,
+    request: Request,
+    spec: SpaceSpec,
+    parsed: Parsed,
+    unnamed: EdgeValues | None,
 ) -> Source:
     from embedgeom.ingest.identity.items import read_sheets
     from embedgeom.ingest.kinds.graphs import graph_of
@@ -222,7 +240,7 @@ def _graph(
 
     lengths = Lengths(request.origin, spec.key, spec.values, unnamed)
     edges, n_nodes, items, ways = graph_of(
-        contents, read_sheets(spec.items, request), lengths, request
+        contents, read_sheets(spec.items, request, parsed), lengths, request
     )
     decisions = (f"a graph of {n_nodes:,} nodes and {len(edges):,} edges", *ways)
     return Source("graph", request.origin, n_nodes, ArrayRows(edges), items, decisions=decisions)
@@ -233,6 +251,7 @@ def _items(
     n_items: int,
     request: Request,
     spec: SpaceSpec,
+    parsed: Parsed,
     array: Array | None,
     ordered: bool = True,
 ) -> tuple[Items, Sequence[str]]:
@@ -245,7 +264,9 @@ def _items(
 
     own = Sheet.of(pd.DataFrame() if about is None else about, request.origin, request, index)
     own = replace(own, items=replace(own.items, unread=unread))
-    return describe(own, read_sheets(spec.items, request), n_items, request, ordered=ordered)
+    return describe(
+        own, read_sheets(spec.items, request, parsed), n_items, request, ordered=ordered
+    )
 
 
 def _about_items(items: Items) -> list[str]:

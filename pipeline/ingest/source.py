@@ -1,7 +1,7 @@
 """What every reader hands to the pipeline."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal, Protocol
@@ -53,6 +53,9 @@ class _Reordered:
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         return self.rows.read(start, stop).take(self.columns, axis=1)
+
+    def only(self, start: int, stop: int) -> Rows:
+        return _Reordered(only(self.rows, start, stop), self.columns)
 
 
 def with_columns(rows: Rows, order: Sequence[int] | None) -> Rows:
@@ -128,12 +131,21 @@ class Source:
     is_file: bool = False
     subjects: Mapping[str, "Source"] = field(default_factory=dict)
     """For a stack: each subject's rows, for the same items. `rows` is then the whole group's."""
+    used_columns: Collection[str] = ()
+    """The columns of its items that the study's settings name."""
 
     @property
     def summary(self) -> str:
-        texts = (name for name in self.items.texts if name != self.items.id_column)
+        used = {self.items.id_column, *self.used_columns}
+        texts = (name for name in self.items.texts if name not in used)
         unused = [*self.passed_over, *texts]
         return "; ".join([*self.decisions, *([f"left out {listing(unused)}"] if unused else [])])
+
+
+def only(rows: Rows, start: int, stop: int) -> Rows:
+    """A reader for these rows, to send to a worker. One that lists files keeps just theirs."""
+    narrowed: Rows = rows.only(start, stop) if hasattr(rows, "only") else rows
+    return narrowed
 
 
 def row_blocks(shape: tuple[int, int]) -> list[tuple[int, int]]:

@@ -31,7 +31,7 @@ from embedgeom.ingest.chunk_writer import (
 )
 from embedgeom.ingest.contents import Array
 from embedgeom.ingest.source import Items, Rows, row_blocks
-from embedgeom.ingest.strict_zarr import open_strict
+from embedgeom.ingest.strict_zarr import open_strict, without_attributes
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage.files import is_partial, reading, write_whole
 from embedgeom.storage.urls import Location, locate, redacted
@@ -78,7 +78,7 @@ def read_space(url: Location) -> StoredSpace:
         same_layout = record["layout"] == _layout(array.shape, array.dtype)
         unchanged = same_layout and are_unchanged(folder, chunks)
     items = Items() if record["items"] is None else stored_items.read(f"{folder}/{record['items']}")
-    rows = SlicedRows(array, array.shape, redacted(url))
+    rows = SlicedRows(without_attributes(array), array.shape, redacted(url))
     return StoredSpace(
         rows, array.dtype, items, record["provenance"], chunks if unchanged else None
     )

@@ -53,6 +53,11 @@ def open_strict(url: Location, path: str = "") -> Any:
     return strict(zarr.open_array(read_only_store(url), path=path, mode="r"), redacted(url))
 
 
+def without_attributes(array: Any) -> Any:
+    """The same array, for sending to workers: its attributes may list every chunk."""
+    return zarr.Array(zarr.AsyncArray(array.metadata.update_attributes({}), array.store_path))
+
+
 def strict(array: Any, origin: str) -> Sliceable:
     """A view for reading an array that is already open."""
     location = StorePath(_StrictStore(array.store, origin), array.path)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedgeom.ingest.names import is_distinct
-from embedgeom.ingest.source import Rows, Source, hash_block, row_blocks
+from embedgeom.ingest.source import Items, Rows, Source, hash_block, only, row_blocks
 from embedgeom.jobs.config import Config
 from embedgeom.jobs.kernels.rows import (
     ColumnMoments,
@@ -30,6 +31,9 @@ from embedgeom.planning.trials import TrialList, locate_trials, read_trials
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import Array, Record, digest
 from embedgeom.schemas.space import Normalize, SpaceSpec
+
+Order = NDArray[np.int32] | None
+"""The source's row for each of the space's, or None if they are the same."""
 
 
 class Scan(Record):
@@ -66,13 +70,26 @@ class Content:
     def key(self) -> str:
         return digest(self.hashes)
 
-    @cached_property
-    def blocks(self) -> list[tuple[int, int]]:
-        return row_blocks(self.rows.shape)
+    @property
+    def blocks(self) -> list["_Block"]:
+        hashes = self.hashes if self.is_checked else repeat(None)
+        return [
+            _Block(only(self.rows, *span), span, self.origin, each, f"{self.key} {span}")
+            for span, each in zip(row_blocks(self.rows.shape), hashes, strict=False)
+        ]
 
-    def read(self, block: int) -> NDArray[Any]:
-        values = self.rows.read(*self.blocks[block])
-        if self.is_checked and hash_block(values) != self.hashes[block]:
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    rows: Rows
+    span: tuple[int, int]
+    origin: str
+    hash: str | None
+    key: str
+
+    def read(self) -> NDArray[Any]:
+        values = self.rows.read(*self.span)
+        if self.hash is not None and hash_block(values) != self.hash:
             raise InputError(f"{self.origin} changed during the run. Run again.")
         return as_floats(values)
 
@@ -81,7 +98,9 @@ def scan(sources: Sequence[Source], executor: Executor, *, hashed: bool = True) 
     """Hash and check every block, on the workers."""
     futures = [
         [
-            executor.submit(_scan_block, source.rows, *block, source.kind == "vectors", hashed)
+            executor.submit(
+                _scan_block, only(source.rows, *block), *block, source.kind == "vectors", hashed
+            )
             for block in row_blocks(source.rows.shape)
         ]
         for source in sources
@@ -115,50 +134,57 @@ def make_space(
     config: Config,
     read: Callable[[str], TrialList] = read_trials,
 ) -> Space:
-    order = _kept_rows(spec, source, found)
-    items = source.items
-    # Samples and ties go by row, so no result may depend on the order in which a file was saved.
-    keys = filter(is_distinct, items.keys.values()) if items.ids is None else iter([items.ids])
-    if (key := next(keys, None)) is not None:
-        order = order[pc.sort_indices(key.take(order)).to_numpy()]
-    ids = None if items.ids is None else items.ids.take(order)
-    moved = None if is_whole(order, source.n_items) else order
-    labels = items.labels if moved is None or items.labels is None else items.labels.take(moved)
-    width = source.rows.shape[1] if source.kind == "vectors" else None
+    kept, items = _kept_rows(spec, source, found), source.items
+    order = in_order_of_id(items, kept)
+    n = source.n_items if order is None else len(order)
+    moved = None if order is None or is_whole(order, source.n_items) else order
+
+    def arranged(cells: Any) -> Any:
+        return cells if moved is None or cells is None else cells.take(moved)
+
     return Space(
         spec.name,
         source.kind,
-        len(order),
-        width,
-        _prepare(spec, source, found, order),
+        n,
+        source.rows.shape[1] if source.kind == "vectors" else None,
+        _prepare(spec, source, found, moved),
         config,
         spec.duplicate_tolerance,
-        partial(locate_trials, read, source, order),
-        ids=ids,
+        partial(locate_trials, read, source, moved),
+        ids=arranged(items.ids),
         row_numbers=moved,
-        n_dropped=source.n_items - len(order),
-        labels=None if labels is None else _encode_labels(labels),
-        features={name: values[order] for name, values in items.features.items()},
+        n_dropped=source.n_items - n,
+        labels=None if items.labels is None else _encode_labels(arranged(items.labels)),
+        features={name: arranged(values) for name, values in items.features.items()},
         texts=items.texts,
-        stack=_stack(spec, source, found, order) if source.subjects else None,
+        stack=_stack(spec, source, found, moved) if source.subjects else None,
     )
 
 
-def _prepare(spec: SpaceSpec, source: Source, found: Scan, order: NDArray[np.int32]) -> Step:
+def in_order_of_id(items: Items, kept: Order) -> Order:
+    """Samples and ties go by row, so no result may depend on the order a file was saved in."""
+    keys = filter(is_distinct, items.keys.values()) if items.ids is None else iter([items.ids])
+    if (key := next(keys, None)) is None:
+        return kept
+    order: NDArray[np.int32] = pc.sort_indices(key).to_numpy().astype(np.int32)
+    return order if kept is None else order[np.isin(order, kept, kind="table")]
+
+
+def _prepare(spec: SpaceSpec, source: Source, found: Scan, moved: Order) -> Step:
     hashes = found.hashes or [f"{spec.name} {id(source)}"]
     content = Content(source.rows, source.origin, hashes, is_checked=bool(found.hashes))
-    moved = None if is_whole(order, source.n_items) else order
     if source.kind == "graph":
+        order = np.arange(source.n_items, dtype=np.int32) if moved is None else moved
         rows = _prepare_graph(content, order).costing(memory=100 * source.rows.shape[0])
     elif source.kind != "vectors":
         rows = _prepare_matrix(content, moved)
     else:
         rows = _prepare_vectors(content, moved, spec.normalize)
-        rows = rows.costing(flops=1500 * len(order) * source.rows.shape[1])
+        rows = rows.costing(flops=1500 * source.n_items * source.rows.shape[1])
     return replace(rows, space=spec.name)
 
 
-def _stack(spec: SpaceSpec, source: Source, found: Scan, order: NDArray[np.int32]) -> Stack:
+def _stack(spec: SpaceSpec, source: Source, found: Scan, order: Order) -> Stack:
     # A source that `plan` has not read has no scans of its subjects.
     scans = found.subjects or [replace(found, hashes=())] * len(source.subjects)
     rows = {
@@ -169,7 +195,7 @@ def _stack(spec: SpaceSpec, source: Source, found: Scan, order: NDArray[np.int32
     return Stack("dissimilarity" if is_signed else source.kind, rows)
 
 
-def _kept_rows(spec: SpaceSpec, source: Source, found: Scan) -> NDArray[np.int32]:
+def _kept_rows(spec: SpaceSpec, source: Source, found: Scan) -> Order:
     faults = {"hold NaN, infinity or values beyond 1e290": found.not_finite}
     if spec.normalize == "l2":
         faults['are all zero, so normalize = "l2" cannot scale them'] = found.zero
@@ -182,6 +208,8 @@ def _kept_rows(spec: SpaceSpec, source: Source, found: Scan) -> NDArray[np.int32
                 f"({'rows' if ids is None else 'items'} {', '.join(map(str, first))}"
                 f'{", ..." if len(rows) > 5 else ""}). Fix them, or set on_invalid = "drop".'
             )
+    if source.n_items and not any(map(len, faults.values())):
+        return None
     kept = np.delete(np.arange(source.n_items, dtype=np.int32), np.concatenate([*faults.values()]))
     if not len(kept):
         raise InputError(f"{source.origin} has no valid rows. Check how it was saved.")
@@ -201,39 +229,42 @@ def _encode_labels(labels: pa.Array) -> Labels | None:
 def _prepare_vectors(
     layout: Layout, source: Content, order: NDArray[Any] | None, normalize: Normalize
 ) -> Rounds[Prepared]:
-    blocks = range(len(source.blocks))
     if order is None and normalize != "zscore":
-        return join_vectors((yield [Shard(_convert, source, block, normalize) for block in blocks]))
-    raw = Array.concatenate((yield [Shard(_copy, source, block) for block in blocks]))
-    rows = np.arange(len(raw), dtype=np.int32) if order is None else order
-    parts = [rows[part] for part in moving_blocks(layout, len(rows), 8 * raw.shape[1])]
+        return join_vectors((yield [Shard(_convert, block, normalize) for block in source.blocks]))
+    raw = Array.concatenate((yield [Shard(_copy, block) for block in source.blocks]))
+    spans = moving_blocks(layout, len(raw if order is None else order), 8 * raw.shape[1])
+    parts = [span if order is None else order[span] for span in spans]
     moments = None
     if normalize == "zscore":
         moments = merge_moments((yield [Shard(_moments, raw, part) for part in parts]))
     return join_vectors((yield [Shard(_arrange, raw, part, normalize, moments) for part in parts]))
 
 
-def _convert(context: Context, source: Content, block: int, normalize: Normalize) -> Prepared:
-    rows = source.read(block)
+def _convert(context: Context, block: _Block, normalize: Normalize) -> Prepared:
+    rows = block.read()
     return write_vectors(context, unit_rows(rows) if normalize == "l2" else rows)
 
 
-def _copy(context: Context, source: Content, block: int) -> Array:
-    return context.write(source.read(block))
+def _copy(context: Context, block: _Block) -> Array:
+    return context.write(block.read())
 
 
-def _moments(context: Context, raw: Array, rows: NDArray[Any]) -> ColumnMoments:
-    return column_moments(context.take(raw, rows))
+def _rows(context: Context, raw: Array, rows: NDArray[Any] | slice) -> NDArray[Any]:
+    return context.read(raw, rows) if isinstance(rows, slice) else context.take(raw, rows)
+
+
+def _moments(context: Context, raw: Array, rows: NDArray[Any] | slice) -> ColumnMoments:
+    return column_moments(_rows(context, raw, rows))
 
 
 def _arrange(
     context: Context,
     raw: Array,
-    rows: NDArray[Any],
+    rows: NDArray[Any] | slice,
     normalize: Normalize,
     moments: ColumnMoments | None,
 ) -> Prepared:
-    block = context.take(raw, rows)
+    block = _rows(context, raw, rows)
     if moments is not None:
         block = standardise(block, moments)
     return write_vectors(context, unit_rows(block) if normalize == "l2" else block)
@@ -243,19 +274,18 @@ def _arrange(
 def _prepare_matrix(
     layout: Layout, source: Content, order: NDArray[Any] | None
 ) -> Rounds[Prepared]:
-    blocks = range(len(source.blocks))
-    raw = Array.concatenate((yield [Shard(_copy_as_doubles, source, block) for block in blocks]))
+    raw = Array.concatenate((yield [Shard(_copy_as_doubles, block) for block in source.blocks]))
     if order is None:
         return Prepared("distance", len(raw), raw)
     parts = moving_blocks(layout, len(order), raw.row_bytes)
     return join_blocks("distance", (yield [Shard(take_rows, raw, order[p], order) for p in parts]))
 
 
-def _copy_as_doubles(context: Context, source: Content, block: int) -> Array:
-    return context.write(source.read(block).astype(np.float64, copy=False))
+def _copy_as_doubles(context: Context, block: _Block) -> Array:
+    return context.write(block.read().astype(np.float64, copy=False))
 
 
 @step("prepare", version=1)
 def _prepare_graph(context: Context, source: Content, order: NDArray[Any]) -> Prepared:
-    edges = np.concatenate([np.empty((0, 3)), *map(source.read, range(len(source.blocks)))])
+    edges = np.concatenate([np.empty((0, 3)), *(block.read() for block in source.blocks)])
     return subgraph(context, edges, len(order), order)

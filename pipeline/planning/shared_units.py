@@ -16,8 +16,11 @@ from embedgeom.jobs.steps import NotApplicable, Note
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.records import digest
 
-Shared = tuple[tuple[NDArray[Any], str], tuple[NDArray[Any], str]]
-"""For each of two spaces, the rows of their shared units, and a hash of those rows."""
+Shared = tuple[tuple[NDArray[Any], str], tuple[NDArray[Any], str]] | None
+"""For each of two spaces, the rows of their shared units, and a hash of those rows.
+
+None if every row goes with the same row of the other.
+"""
 
 _LOW_OVERLAP = 0.9
 
@@ -58,7 +61,7 @@ class Matcher:
         basis, shared = self._shared[twins]
         if basis.unit == "label":
             a, b = self._by_label(a), self._by_label(b)
-        unit, n = basis.unit, len(shared[0][0])
+        unit, n = basis.unit, a.n if shared is None else len(shared[0][0])
         if not n:
             raise InputError(
                 f"{a.name!r} and {b.name!r} share no {unit}: one has {a.n}, such as "
@@ -77,7 +80,9 @@ class Matcher:
                 'one order, match = "row" says so. If not, give each an items file.'
             )
             notes.append(Note("matched_by_row", message))
-        return Match(basis, self._cut(a, *shared[0]), self._cut(b, *shared[1]), notes)
+        if shared is not None:
+            a, b = self._cut(a, *shared[0]), self._cut(b, *shared[1])
+        return Match(basis, a, b, notes)
 
     def _twin(self, member: Member) -> int:
         """The number of the first space that has the same items in the same rows."""
@@ -101,6 +106,8 @@ class Matcher:
 
 def _shared_rows(basis: Basis, first: Member, second: Member) -> Shared:
     a, b = first.space, second.space
+    if basis.unit == "row" and a.row_numbers is None and b.row_numbers is None:
+        return None
     if basis.unit == "label":
         for space in (a, b):
             space.require("vectors", "distance", "dissimilarity")
@@ -121,7 +128,7 @@ def _shared_rows(basis: Basis, first: Member, second: Member) -> Shared:
 def _are_twins(one: Member, other: Member) -> bool:
     return (
         one.source.n_items == other.source.n_items
-        and np.array_equal(one.space.numbers, other.space.numbers)
+        and _are_equal(one.space.row_numbers, other.space.row_numbers)
         and _are_equal(vars(one.source.items), vars(other.source.items))
     )
 
@@ -129,6 +136,6 @@ def _are_twins(one: Member, other: Member) -> bool:
 def _are_equal(one: Any, other: Any) -> bool:
     if isinstance(one, dict):
         return one.keys() == other.keys() and all(_are_equal(one[k], other[k]) for k in one)
-    if isinstance(one, np.ndarray):
+    if isinstance(one, np.ndarray) and other is not None:
         return bool(np.array_equal(one, other, equal_nan=True))
     return type(one) is type(other) and bool(one == other)

@@ -77,7 +77,7 @@ def _columns(path: str) -> "pd.DataFrame":
 
 
 def locate_trials(
-    read: Callable[[str], TrialList], source: Source, order: NDArray[np.int32], path: str
+    read: Callable[[str], TrialList], source: Source, order: NDArray[np.int32] | None, path: str
 ) -> Trials:
     """The trials, between the rows of a space that has the source's rows in this order."""
     from embedgeom.ingest.identity.spelling import positions
@@ -93,6 +93,7 @@ def locate_trials(
         if is_absent.all():  # The list may be for the study's other spaces.
             raise NotApplicable("trials_elsewhere", message)
         raise InputError(f"{message} Add those items, or remove their trials.")
+    order = np.arange(source.n_items, dtype=np.int32) if order is None else order
     rows = np.full(source.n_items, -1, np.int32)
     rows[order] = np.arange(len(order))
     pairs = rows[found][listed.pairs]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from embedgeom.jobs.steps import Context, Device
+from embedgeom.jobs.steps import Context, Device, row_numbers
 from embedgeom.schemas.records import Array
 
 
@@ -25,6 +25,9 @@ class Partition:
     texts: Mapping[str, pa.Array]
     """Further columns, for these rows only."""
     names: pa.Array | None = None
+    """Of all the space's rows. Without them, a row is named by its number."""
+    numbered: str | None = None
+    """The column that names its rows by their numbers, if `texts` has none."""
 
     @property
     def n_rows(self) -> int:
@@ -61,14 +64,20 @@ def build(context: Context, partition: Partition) -> Any:
     def picked(names: pa.Array, positions: Any) -> Any:
         return series(names).take(positions).reset_index(drop=True)
 
+    def numerals(numbers: Any) -> Any:
+        return series(pa.array(numbers).cast(pa.string()))
+
     firsts = np.zeros(partition.n_rows, np.int32)
     columns = {name: picked(pa.array([key]), firsts) for name, key in partition.keys.items()}
     columns |= {name: series(values) for name, values in partition.texts.items()}
+    if partition.numbered is not None:
+        columns[partition.numbered] = numerals(row_numbers(partition.rows))
     for field in partition.schema:
         if field.name in partition.numbers:
             values = context.read(partition.numbers[field.name], partition.rows)
-            if partition.names is not None and field.name in ("source", "target"):
-                columns[field.name] = picked(partition.names, values.astype(np.int32))
+            if field.name in ("source", "target"):
+                names, ends = partition.names, values.astype(np.int32)
+                columns[field.name] = numerals(ends) if names is None else picked(names, ends)
             else:
                 # Not through NaN, which only some settings of cuDF read as null.
                 is_null = ~np.isfinite(values) if values.dtype.kind == "f" else None
@@ -81,16 +90,23 @@ def finish(frame: Any, schema: pa.Schema) -> tuple[pa.Table, dict[str, Summary]]
 
 
 def to_arrow(frame: Any, schema: pa.Schema) -> pa.Table:
-    """In the declared schema, which cuDF's own writer would change from part to part."""
+    """In the declared types, which cuDF's own writer would change from part to part."""
 
     def column(field: pa.Field) -> pa.Array:
-        if field.name not in frame.columns:
-            return pa.nulls(len(frame), field.type)
         series = frame[field.name]
         values = series.to_arrow() if hasattr(series, "to_arrow") else pa.array(series)
         return values.cast(field.type)
 
-    return pa.Table.from_arrays([column(field) for field in schema], schema=schema)
+    return pa.table({field.name: column(field) for field in schema if field.name in frame.columns})
+
+
+def with_every_column(block: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The empty ones are added last, so that they do not travel."""
+    columns = [
+        block[field.name] if field.name in block.column_names else pa.nulls(len(block), field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def summarise(frame: Any, schema: pa.Schema) -> dict[str, Summary]:

@@ -17,14 +17,15 @@ _PORTS = [
 
 
 class ObjectStore:
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder, host="127.0.0.1"):
+        """Only S3 itself listens on `host`."""
+        self.folder, self.host = Path(folder), host
         with ExitStack() as stack:
             sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in _PORTS]
             self.ports = {
                 name: each.getsockname()[1] for name, each in zip(_PORTS, sockets, strict=True)
             }
-        self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
+        self.endpoint = f"http://{host}:{self.ports['s3.port']}"
         user = {
             "name": "tests",
             "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}],
@@ -44,7 +45,7 @@ class ObjectStore:
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_CONFIG_FILE": str(self.folder / "none"),
             "AWS_SHARED_CREDENTIALS_FILE": str(self.folder / "none"),
-            "no_proxy": "127.0.0.1",
+            "no_proxy": self.host,
         }
 
     def start(self):
@@ -61,7 +62,7 @@ class ObjectStore:
             "volume.minFreeSpace": 0,
             "s3": "true",
             "s3.config": self.folder / "s3.json",
-            "s3.ip.bind": "127.0.0.1",
+            "s3.ip.bind": self.host,
             "s3.port.iceberg": 0,
         }
         line = ["weed", "server", *(f"-{name}={value}" for name, value in options.items())]
@@ -84,7 +85,7 @@ class ObjectStore:
         deadline = time.monotonic() + 120
         while True:
             try:
-                socket.create_connection(("127.0.0.1", self.ports["s3.port"])).close()
+                socket.create_connection((self.host, self.ports["s3.port"])).close()
                 client.mkdirs("bucket", exist_ok=True)
                 return client.pipe_file("bucket/ready", bytes(2**12))
             except OSError:

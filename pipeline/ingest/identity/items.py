@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedgeom.ingest import names
-from embedgeom.ingest.contents import Request, Table
+from embedgeom.ingest.contents import Parsed, Request, Table
 from embedgeom.ingest.formats import registry
 from embedgeom.ingest.formats.memory import from_frame
 from embedgeom.ingest.formats.text import read_text_table
@@ -40,10 +40,12 @@ class Sheet:
         return cls(origin, table, items_of(table, origin, request, index))
 
 
-def read_sheets(files: Sequence[Any], request: Request) -> list[Sheet]:
+def read_sheets(
+    files: Sequence[Any], request: Request, parsed: Parsed | None = None
+) -> list[Sheet]:
     sheets = []
     for file in files:
-        table, origin = _load(file, request)
+        table, origin = _load(file, request, {} if parsed is None else parsed)
         sheets.append(sheet := Sheet.of(table.cells, origin, request, table.index))
         named = find(sheet.table, *names.ID_NAMES, *names.LABEL_NAMES) is not None
         indexed = table.index or (
@@ -133,7 +135,7 @@ def _merged(old: Items, new: Items) -> Items:
     )
 
 
-def _load(file: Any, request: Request) -> tuple[Table, str]:
+def _load(file: Any, request: Request, parsed: Parsed) -> tuple[Table, str]:
     if isinstance(file, pd.DataFrame):
         return from_frame(file, "The table of items"), "the items DataFrame"
     if not isinstance(file, str | os.PathLike):
@@ -144,9 +146,9 @@ def _load(file: Any, request: Request) -> tuple[Table, str]:
         return table.whole(), redacted(file)
     if suffix(file) in {*registry.readers(), ".xlsx", ".xls", ".json"} - {*registry.TEXT_ENDINGS}:
         raise InputError(f"{redacted(file)} is not CSV or Parquet. Save the items as one of those.")
-    if (url := os.fspath(file)) not in request.parsed:
-        request.parsed[url] = read_text_table(url)
-    return Table(request.parsed[url].copy()), redacted(file)
+    if (url := os.fspath(file)) not in parsed:
+        parsed[url] = read_text_table(url)
+    return Table(parsed[url].copy()), redacted(file)
 
 
 def _joined(sheet: Sheet, join: Join, origin: str, partial: bool) -> Items:

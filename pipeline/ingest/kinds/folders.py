@@ -1,11 +1,11 @@
 """A folder of files, each holding one item's vector, a batch of vectors, or a part of a table."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -29,15 +29,22 @@ class _FileRows:
     request: Request
     names: Sequence[str]
     shape: tuple[int, int]
+    model: str
+    """The file that set the width."""
+    first: int = 0
+    """The row that `names` start at."""
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        return np.array([self._vector(name) for name in self.names[start:stop]])
+        return np.array([self._vector(name) for name in self.only(start, stop).names])
+
+    def only(self, start: int, stop: int) -> Self:
+        return replace(self, names=self.names[start - self.first : stop - self.first], first=start)
 
     def _vector(self, name: str) -> NDArray[Any]:
         array = _read_vectors(_inside(self.request, name))
         if _vector_width(array) != self.shape[1]:
             raise InputError(
-                f"{self.request.origin}/{name} has shape {array.rows.shape}, but {self.names[0]} "
+                f"{self.request.origin}/{name} has shape {array.rows.shape}, but {self.model} "
                 f"is one vector of {self.shape[1]}. Give each item one vector of that width."
             )
         return array.load().ravel()
@@ -58,12 +65,16 @@ class _StackedRows:
             blocks.append(part.read(max(start - first, 0), min(stop - first, part.shape[0])))
         return np.concatenate(blocks) if blocks else np.empty((0, self.shape[1]))
 
+    def only(self, start: int, stop: int) -> Self:
+        kept = slice(bisect_right(self.starts, start) - 1, bisect_left(self.starts, stop))
+        return replace(self, parts=self.parts[kept], starts=self.starts[kept])
+
 
 def folder_vectors(folder: Folder, request: Request) -> Array:
     inside, names = replace(request, url=folder.url, kind="vectors"), folder.names
     ends = [next(_read_each(_read_vectors, inside, order))[1] for order in (names, names[::-1])]
     if (width := _vector_width(ends[0])) is not None and _vector_width(ends[1]) is not None:
-        rows = _FileRows(inside, names, (len(names), width))
+        rows = _FileRows(inside, names, (len(names), width), names[0])
         return Array(rows, _from_paths(names), part="one file an item")
     return _stacked(dict(_read_each(_read_vectors, inside, names)), request)
 
