@@ -13,7 +13,7 @@ from embedgeom.jobs.kernels.arrays import namespace, to_host
 from embedgeom.jobs.kernels.geometry.soft_neighborhoods import (
     ROUNDING,
     Neighborhoods,
-    principal_directions,
+    Products,
     squared_lengths,
 )
 from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
@@ -97,7 +97,7 @@ def log10_gauss(shape: Floats, least: Floats) -> Floats:
     return logs
 
 
-def fit_graph(near: Neighborhoods, m: int, is_whole: bool, sphere: float) -> Bend:
+def fit_graph(near: Neighborhoods | Products, m: int, is_whole: bool, sphere: float) -> Bend:
     """`sphere` is the curvature of the sphere that the log map took out, or 0. It is put back."""
     gram, across, pull, length, held_out, reach, tilt = _regress(near, m, is_whole)
     weights, bandwidth, unit = map(to_host, (near.weights, near.bandwidth, near.unit))
@@ -136,36 +136,30 @@ def fit_graph(near: Neighborhoods, m: int, is_whole: bool, sphere: float) -> Ben
     )
 
 
-def _regress(near: Neighborhoods, m: int, is_whole: bool) -> _Regression:
-    xp, offsets, weights = namespace(near.offsets), near.offsets, near.weights
-    t = offsets @ xp.swapaxes(principal_directions(near, m), 1, 2)
+def _regress(near: Neighborhoods | Products, m: int, is_whole: bool) -> _Regression:
+    xp, weights, t = namespace(near.weights), near.weights, near.coordinates(m)
     terms = xp.concatenate([second_order(t, is_whole), t, xp.ones_like(t[:, :, :1])], axis=2)
     weighted = xp.swapaxes(terms, 1, 2) * weights[:, None, :]
     solver = xp.linalg.inv(weighted @ terms + ROUNDING * xp.eye(terms.shape[2])) @ weighted
-    coefficients = solver @ offsets
-    residuals = terms @ coefficients
-    residuals -= offsets
-    misses = squared_lengths(residuals)
+    average = trace_of(m, is_whole) / m
+    form, blend = slice(0, len(average)), xp.asarray(np.append(average, np.zeros(m + 1)))
+    gram, misses, along = near.regress(terms, solver, blend)
     free = xp.maximum(1 - xp.sum(terms * xp.swapaxes(solver, 1, 2), axis=2), 1e-6)
     # The share of a member's noise that stays in its residual.
     kept = 2 * free - 1 + xp.sum(terms @ (solver @ xp.swapaxes(solver, 1, 2)) * terms, axis=2)
     kept = xp.maximum(kept, 1e-6)
 
-    average = xp.asarray(trace_of(m, is_whole) / m)
-    form, form_solver = coefficients[:, : len(average)], solver[:, : len(average)]
-    noise = (form_solver * (misses / kept)[:, None, :]) @ xp.swapaxes(form_solver, 1, 2)
-    mean = average[None, :] @ form
-    length = xp.maximum(xp.sqrt(squared_lengths(mean)), ROUNDING)
+    noise = (solver[:, form] * (misses / kept)[:, None, :]) @ xp.swapaxes(solver[:, form], 1, 2)
+    with_mean = xp.sum(gram * blend, axis=2)
+    length = xp.sqrt(xp.maximum(xp.sum(with_mean * blend, axis=1), ROUNDING**2))
     found = (
-        form @ xp.swapaxes(form, 1, 2) - noise,
-        (residuals @ xp.swapaxes(mean, 1, 2))[:, :, 0] / (length * xp.sqrt(kept)),
-        (average[None, :] @ form_solver)[:, 0],
-        length[:, 0],
+        gram[:, form, form] - noise,
+        along / (length[:, None] * xp.sqrt(kept)),
+        (blend[None, :] @ solver)[:, 0],
+        length,
         xp.sum(weights * misses / free**2, axis=1),
         squared_lengths(t),
-        squared_lengths(
-            mean @ xp.swapaxes(coefficients[:, -m - 1 : -1], 1, 2) / length[:, :, None]
-        )[:, 0],
+        squared_lengths(with_mean[:, -m - 1 : -1] / length[:, None]),
     )
     return _Regression(*map(to_host, found))
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from embedgeom.jobs.kernels.arrays import namespace, on_host, to_host
+from embedgeom.jobs.kernels.compiled import kernel
 from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
 
 # A variance below this share of a neighbourhood's whole variance is rounding.
@@ -36,6 +37,17 @@ class Members(NamedTuple):
     """The Gaussian's variance along one direction."""
 
 
+class Residuals(NamedTuple):
+    """Of a regression whose coefficients are vectors."""
+
+    gram: Tensor
+    """The coefficients' inner products."""
+    squares: Tensor
+    """Each member's squared residual."""
+    along: Tensor
+    """Its product with a blend of the coefficients."""
+
+
 class Neighborhoods(NamedTuple):
     offsets: Tensor
     """Anchors x members x width: about the weighted mean, with a weighted mean square of 1."""
@@ -45,6 +57,49 @@ class Neighborhoods(NamedTuple):
     unit: Tensor
     """The length that is 1 in the offsets."""
     mean: Tensor
+
+    def coordinates(self, count: int) -> Tensor:
+        """Anchors x members x count, along the leading principal directions."""
+        return self.offsets @ principal_directions(self, count).swapaxes(1, 2)
+
+    def regress(self, terms: Tensor, solver: Tensor, blend: Tensor) -> Residuals:
+        """Fit the offsets as `terms @ coefficients`, which are `solver @ offsets`."""
+        coefficients = solver @ self.offsets
+        residuals = terms @ coefficients
+        residuals -= self.offsets
+        return Residuals(
+            coefficients @ coefficients.swapaxes(1, 2),
+            squared_lengths(residuals),
+            (residuals @ (blend[None, :] @ coefficients).swapaxes(1, 2))[:, :, 0],
+        )
+
+
+class Products(NamedTuple):
+    """`Neighborhoods` known only by the inner products of their offsets, at a cost free of width.
+
+    Products round as squares do, so they suit only rows that are far from lying on a thin sheet.
+    """
+
+    gram: Floats
+    weights: Floats
+    bandwidth: Floats
+    unit: Floats
+
+    def coordinates(self, count: int) -> Floats:
+        """The steps of `principal_directions`, where a direction is a mix of the members."""
+        roots, scores = np.sqrt(self.weights)[:, None, :], self.gram[:, : _with_spares(count)]
+        for _ in range(_POWER_STEPS):
+            mixes = _orthonormal(scores * roots) * roots
+            scores = mixes @ self.gram
+        coordinates: Floats = _leading(scores @ mixes.swapaxes(1, 2), count) @ scores
+        return coordinates.swapaxes(1, 2)
+
+    def regress(self, terms: Floats, solver: Floats, blend: Floats) -> Residuals:
+        with_offsets = (solver @ self.gram).swapaxes(1, 2)
+        gram = solver @ with_offsets
+        with_residuals = terms @ gram - with_offsets
+        squares = np.einsum("bii->bi", self.gram) + np.vecdot(terms, with_residuals - with_offsets)
+        return Residuals(gram, np.maximum(squares, 0), with_residuals @ blend)
 
 
 class RankBins(NamedTuple):
@@ -117,13 +172,59 @@ def around(points: Tensor, members: Members, log_map: bool) -> Neighborhoods:
         pole = mean / reach
         along = points @ xp.swapaxes(pole, 1, 2)
         points -= along * pole
-        across, height = xp.sqrt(squared_lengths(points))[:, :, None], along + reach
-        points *= xp.arctan2(across, height) * xp.hypot(across, height) / xp.maximum(across, 1e-100)
+        points *= _unrolling(xp.sqrt(squared_lengths(points))[:, :, None], along + reach)
         points -= weights[:, None, :] @ points
     variance = xp.maximum(xp.sum(weights * squared_lengths(points), axis=1), 1e-100)
     unit = xp.sqrt(variance)
     points *= 1 / unit[:, None, None]
     return Neighborhoods(points, weights, members.bandwidth / variance, unit, mean[:, 0])
+
+
+def _unrolling(across: Tensor, height: Tensor) -> Tensor:
+    """The arc from the pole to a point, over the point's distance from the axis."""
+    xp = namespace(across)
+    return xp.arctan2(across, height) * xp.hypot(across, height) / xp.maximum(across, 1e-100)
+
+
+def products_around(pool: Floats, members: Members, log_map: bool) -> Products:
+    """As `around`, from the inner products of all the rows that members are drawn from."""
+    weights, gram = members.weights, _among(pool, members.places)
+    squares = np.einsum("bii->bi", gram)
+    along, stretch = np.zeros(weights.shape), np.ones(weights.shape)
+    if log_map:
+        along = (gram @ weights[:, :, None])[:, :, 0]
+        along /= np.sqrt(np.maximum(np.vecdot(along, weights), ROUNDING))[:, None]
+        stretch = _unrolling(np.sqrt(np.maximum(squares - along**2, ROUNDING**2)), along)
+    masses = weights * stretch
+    pulls = (gram @ masses[:, :, None])[:, :, 0]
+    to_mean = stretch * (pulls - along * np.vecdot(along, masses)[:, None])
+    mean_square = np.vecdot(to_mean, weights)
+    variance = np.vecdot(masses * stretch, squares - along**2) - mean_square
+    unit = np.sqrt(variance)
+    shifts = (to_mean - mean_square[:, None] / 2) / variance[:, None]
+    _lay_out(gram, along, stretch / unit[:, None], shifts)
+    return Products(gram, weights, members.bandwidth / variance, unit)
+
+
+@kernel
+def _among(pool: Floats, places: Ints) -> Floats:
+    grams = np.empty((len(places), places.shape[1], places.shape[1]))
+    for at, own in enumerate(places.astype(np.uint32)):
+        for i in range(len(own)):
+            line, out = pool[own[i]], grams[at, i]
+            for j in range(len(own)):
+                out[j] = line[own[j]]
+    return grams
+
+
+@kernel
+def _lay_out(grams: Floats, alongs: Floats, stretches: Floats, shifts: Floats) -> None:
+    for at in range(len(grams)):
+        along, stretch, shift = alongs[at], stretches[at], shifts[at]
+        for i in range(len(along)):
+            line, height, factor, own = grams[at, i], along[i], stretch[i], shift[i]
+            for j in range(len(line)):
+                line[j] = (line[j] - height * along[j]) * factor * stretch[j] - own - shift[j]
 
 
 def squared_lengths(vectors: Tensor) -> Tensor:
@@ -153,7 +254,7 @@ def participation_ratios(near: Neighborhoods, scatters: Tensor) -> Tensor:
 def unimodality(near: Neighborhoods) -> Tensor:
     """Kurtosis less squared skewness, along the first direction: 3 if Gaussian, 1 if two points."""
     xp = namespace(near.offsets)
-    t = (principal_directions(near, 1) @ xp.swapaxes(near.offsets, 1, 2))[:, 0]
+    t = near.coordinates(1)[:, :, 0]
     second, third, fourth = (xp.sum(near.weights * t**power, axis=1) for power in (2, 3, 4))
     return (fourth * second - third**2) / xp.maximum(second, ROUNDING) ** 3
 
@@ -165,16 +266,25 @@ def principal_directions(near: Neighborhoods, count: int) -> Tensor:
     """
     xp = namespace(near.offsets)
     roots = xp.sqrt(near.weights)[:, None, :]
-    has_spares = count + _SPARE_DIRECTIONS <= _MOST_WITH_SPARES
-    directions = near.offsets[:, : count + has_spares * _SPARE_DIRECTIONS]
+    directions = near.offsets[:, : _with_spares(count)]
     for _ in range(_POWER_STEPS):
         scores = directions @ xp.swapaxes(near.offsets, 1, 2) * roots
         directions = (_orthonormal(scores) * roots) @ near.offsets
-    if not has_spares:
+    if _with_spares(count) == count:
         return _orthonormal(directions)
-    squares, turns = xp.linalg.eigh(directions @ xp.swapaxes(directions, 1, 2))
+    return _leading(directions @ xp.swapaxes(directions, 1, 2), count) @ directions
+
+
+def _with_spares(count: int) -> int:
+    return count + _SPARE_DIRECTIONS * (count + _SPARE_DIRECTIONS <= _MOST_WITH_SPARES)
+
+
+def _leading(gram: Tensor, count: int) -> Tensor:
+    """What turns vectors with these inner products into their leading orthonormal directions."""
+    xp = namespace(gram)
+    squares, turns = xp.linalg.eigh(gram)
     turns = turns / xp.sqrt(xp.where(squares > ROUNDING, squares, np.inf))[:, None, :]
-    return xp.ascontiguousarray(xp.swapaxes(turns, 1, 2)[:, ::-1][:, :count]) @ directions
+    return xp.ascontiguousarray(xp.swapaxes(turns, 1, 2)[:, ::-1][:, :count])
 
 
 def _orthonormal(rows: Tensor) -> Tensor:
