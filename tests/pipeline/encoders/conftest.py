@@ -3,6 +3,9 @@ import pytest
 import soundfile
 from PIL import Image
 
+from support.encoders import needs
+from support.tiny_models import TEXTS
+
 
 @pytest.fixture
 def draw():
@@ -45,3 +48,25 @@ def to(tmp_path):
 def full_batches(monkeypatch):
     """A few items would otherwise be spread over the cores, one to a batch."""
     monkeypatch.setattr("embedgeom.encoders.embed._tasks", lambda values, most: [values])
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Saves a model with its processors, as a checkpoint."""
+
+    def write(model, *processors):
+        for each in (model, *processors):
+            each.save_pretrained(tmp_path / "model")
+        model.eval().requires_grad_(False)
+        return str(tmp_path / "model")
+
+    needs("torch").manual_seed(0)
+    return write
+
+
+@pytest.fixture
+def texts(tmp_path):
+    (tmp_path / "texts").mkdir()
+    for number, text in enumerate(TEXTS):
+        (tmp_path / "texts" / f"{number}.txt").write_text(text)
+    return tmp_path / "texts"
