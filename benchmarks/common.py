@@ -30,7 +30,7 @@ def timed(function, repeats=3, budget=10.0):
     return best, result
 
 
-def command(*arguments):
+def command(*arguments, program="-m embedgeom"):
     """Run `embedgeom` in a new process. Returns its seconds and peak resident bytes."""
     # A process inherits its parent's peak, so a small one stands in between.
     launcher = (
@@ -38,7 +38,7 @@ def command(*arguments):
         "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
         "print(time.perf_counter() - started, resource.getrusage(-1).ru_maxrss * 1024)"
     )
-    line = [sys.executable, "-c", launcher, sys.executable, "-m", "embedgeom", *map(str, arguments)]
+    line = [sys.executable, "-c", launcher, sys.executable, *program.split(), *map(str, arguments)]
     done = subprocess.run(line, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)

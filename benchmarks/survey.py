@@ -1,224 +1,193 @@
-"""Everything that users call, on small and large inputs, beside the fastest peer.
+"""Everything that users call, on small, real and large inputs, beside the fastest peer.
 
-Each row runs in a process of its own, forked after a warm-up, and goes from vectors to the result:
-a job's time includes the neighbour search that it needs, and so does its peer's. The command line
-also pays for starting Python. A peer that outlasts both --patience and 2.5 times our
-time is stopped, and counts as that slow.
+    python benchmarks/survey.py [--only REGEX] [--full] [--data FOLDER] [--cpu]
+
+It prints each row to stderr as it goes, and ends with Markdown tables on stdout. A row runs in a
+process of its own, and goes from vectors to the result: a job's time includes the search that it
+needs, and so does its peer's. A peer that outlasts both --patience and 2.5 times our time is
+stopped, and counts as that slow. Rows that have not started after --minutes are counted as left
+out. Run `embedgeom demo` once before, so that few kernels remain to be compiled.
 """
 
 import argparse
+import math
 import multiprocessing
 import re
 import resource
-import shutil
+import sys
 import tempfile
+import time
 import warnings
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import psutil
-import survey_peers
-from common import ROWS_A_LABEL, command, describe_machine, timed
-from shapes import SHAPES
-from survey_files import file_rows
+import survey_files
+import survey_jobs
+from common import describe_machine
+from survey_rows import Launched, OwnTime
 
-import embedgeom
-from embedgeom.jobs import registry
-
-FUNCTIONS = {
-    "neighbors": lambda x, y, labels: embedgeom.knn(x, 50),
-    "compactness": lambda x, y, labels: embedgeom.compactness(x, labels),
-    "graph": lambda x, y, labels: embedgeom.neighbor_graph(x),
-    "ricci": lambda x, y, labels: embedgeom.ollivier_ricci(x, kind="vectors"),
-    "flow": lambda x, y, labels: embedgeom.ricci_flow(x),
-    "features": lambda x, y, labels: embedgeom.features(x, items=pd.DataFrame({"f": x[:, 0]})),
-    **{
-        name: lambda x, y, labels, name=name: getattr(embedgeom, name)(x)
-        for name in ("dimension", "spectrum", "health")
-    },
-    **{
-        name: lambda x, y, labels, name=name: getattr(embedgeom, name)(x, labels)
-        for name in ("verification", "retrieval")
-    },
-    "curvature": lambda x, y, labels: embedgeom.curvature(x, method="pointwise"),
-    **{
-        name: lambda x, y, labels, name=name: getattr(embedgeom, name)(x, y)
-        for name in (
-            "cka",
-            "gw",
-            "matching",
-            "heat",
-            "rsa",
-            "agreement",
-            "mutual_knn",
-            "procrustes",
-            "similarity",
-            "compatibility",
-            "drift",
-            "changes",
-        )
-    },
-}
-
-# The matrix products behind a job, in float32 operations. A search needs half of all pairs.
-DENSE_WORK = {
-    "neighbors": lambda n, width: n * n * width,
-    "cka": lambda n, width: 2 * min(4 * n * width**2, 2 * n**2 * width),
-}
+MOST_CALLS, SECONDS_A_ROW = 20, 0.5
 
 
 @dataclass(frozen=True)
-class Case:
-    job: str
-    n: int
-    width: int
-    shape: str = "clustered"
-    through: str = "function"
-    spaces: int = 2
+class Found:
+    table: str
+    name: str
+    seconds: float
+    gigabytes: float
+    peer: str = ""
+    theirs: float = math.nan
+    is_bound: bool = False
+    """Whether the peer was stopped."""
 
     @property
-    def name(self):
-        many = f", {self.spaces} spaces" * (self.spaces > 2)
-        return f"{self.job}, {self.n:,} x {self.width:,} {self.shape}{many}, {self.through}"
+    def ratio(self):
+        return self.theirs / self.seconds
+
+    @property
+    def is_short(self):
+        return self.ratio < (2 if self.theirs > 0.1 else 1)
+
+    def cells(self):
+        own, bound = (
+            [self.name, f"{self.seconds:.3g}", f"{self.gigabytes:.2f}"],
+            ">" * self.is_bound,
+        )
+        if not self.peer:
+            return own
+        ratio = f"{bound}{self.ratio:.{1 + (self.ratio < 1)}f}x" + r" \*" * self.is_short
+        return [*own, self.peer, f"{bound}{self.theirs:.3g}", ratio]
 
 
-def cases():
-    for job in FUNCTIONS:
-        yield from (Case(job, 100, 64), Case(job, 2000, 128), Case(job, 25_000, 256))
-    for job in ("neighbors", "cka", "matching", "procrustes", "compactness"):
-        yield from (Case(job, 250_000, 8), Case(job, 250_000, 64), Case(job, 2000, 4096))
-    yield from (Case("neighbors", 25_000, 8), Case("neighbors", 25_000, 4096))
-    for shape in ("noise", "tight", "duplicates", "hubs"):
-        for job in ("neighbors", "dimension", "spectrum", "ricci"):
-            yield Case(job, 25_000, 128, shape)
-    yield Case("compactness", 250_000, 64, "one label")
-    for through in ("run", "command", "workers"):
-        yield from (Case("all", 100, 64, through=through), Case("all", 2000, 128, through=through))
-        yield Case("dimension", 25_000, 256, through=through)
-        yield Case("cka", 250_000, 64, through=through)
-    yield Case("cka", 100, 64, through="run", spaces=50)
+def cpu_seconds():
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def make_inputs(case):
-    shape = SHAPES.get(case.shape, SHAPES["clustered"])
-    arrays = [shape(case.n, case.width, seed) for seed in range(1, case.spaces + 1)]
-    labels = np.arange(case.n) // ROWS_A_LABEL
-    return arrays, labels * (labels < 5) if case.shape == "one label" else labels
+def best_of(call, clock, sender):
+    """Send the least seconds so far after each call, with the bytes that the calls have added."""
+    before, best, spent = psutil.Process().memory_info().rss, math.inf, 0.0
+    for number in range(1, MOST_CALLS + 1):
+        started = clock()
+        result = call()
+        spent += (seconds := clock() - started)
+        peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+        if isinstance(result, Launched):
+            sender.send((seconds if clock is cpu_seconds else result.seconds, result.peak))
+            return
+        best = min(best, float(result) if isinstance(result, OwnTime) else seconds)
+        sender.send((best, peak))
+        # The first call also loads kernels and imports, so all but a long one are made again.
+        if spent > (SECONDS_A_ROW if number > 1 else 4 * SECONDS_A_ROW):
+            return
 
 
-def ours(case, arrays, labels):
-    """Seconds, and peak bytes if another process did the work."""
-    if case.through == "function":
-        return timed(lambda: FUNCTIONS[case.job](*arrays, labels), 20, budget=2)[0], None
-    jobs = None if case.job == "all" else [case.job]
-    with tempfile.TemporaryDirectory() as folder:
-        files = [f"{folder}/s{number}.npy" for number in range(len(arrays))]
-        for file, array in zip(files, arrays, strict=True):
-            np.save(file, array)
-        out = f"{folder}/out"
-
-        def afresh():
-            shutil.rmtree(out, ignore_errors=True)
-            embedgeom.run({Path(file).stem: file for file in files}, jobs=jobs, out=out)
-
-        if case.through == "run":
-            return timed(afresh, budget=3)[0], None
-        options = ["--jobs", case.job] * bool(jobs) + ["--workers", 2] * (case.through == "workers")
-        return command("run", *files, "--out", out, *options)
-
-
-def in_own_process(function, patience=None):
-    """The function's seconds and peak bytes. Infinite seconds if it ran out of patience."""
+def in_own_process(call, clock, patience=None):
+    """Seconds and bytes. The seconds are infinite if patience ran out, and NaN if it failed."""
     context = multiprocessing.get_context("fork")
-    reader, writer = context.Pipe(duplex=False)
-
-    def report():
-        seconds, peak = function()
-        writer.send((seconds, peak or 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
-
-    process = context.Process(target=report)
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=best_of, args=(call, clock, sender))
     process.start()
-    writer.close()
+    sender.close()
+    found = math.inf, 0
     try:
-        return reader.recv() if reader.poll(patience) else (np.inf, 0)
-    finally:
-        for child in psutil.Process(process.pid).children(recursive=True):
-            child.kill()
-        process.kill()
+        while receiver.poll(patience):
+            found = receiver.recv()
+    except EOFError:
         process.join()
+        return (math.nan, 0) if process.exitcode else found
+    for child in psutil.Process(process.pid).children(recursive=True):
+        child.kill()
+    process.kill()
+    process.join()
+    return found
 
 
-def fastest_peer(case, arrays, labels, patience):
-    """The name and seconds of the quickest, where a later peer gets only the time to beat."""
+def measure(row, options):
+    clock = cpu_seconds if options.cpu else time.perf_counter
+    ours, peers = row.prepare()
+    seconds, peak = in_own_process(ours, clock)
+    patience, times = max(options.patience, 2.5 * seconds), {}
+    for name, peer in ({} if options.no_peers or math.isnan(seconds) else peers()).items():
+        # A later peer gets only the time to beat.
+        to_beat = min(times.values(), default=math.inf)
+        theirs, _ = in_own_process(peer, clock, min(patience, 1.2 * to_beat + 0.5))
+        if not math.isnan(theirs):
+            times[name] = theirs
+    own = row.table, row.name, seconds, peak / 1e9
+    if not times:
+        return Found(*own)
+    peer = min(times, key=times.get)
+    is_bound = math.isinf(times[peer])
+    return Found(*own, peer, patience if is_bound else times[peer], is_bound)
 
-    def measure(peer):
-        seconds, result = timed(lambda: peer(*arrays, labels), 20, budget=2)
-        return float(result) if isinstance(result, survey_peers.OwnTime) else seconds, None
 
-    best_name, best = "", np.inf
-    for name, peer in survey_peers.for_job(case.job, case.n, case.spaces, case.through).items():
-        seconds, _ = in_own_process(partial(measure, peer), min(patience, 1.2 * best + 1))
-        if seconds < best or not best_name:
-            best_name, best = name, seconds
-    return best_name, best
+def print_table(title, header, lines):
+    if lines:
+        print(f"\n## {title}\n")
+        for cells in (header, ["---"] * len(header), *lines):
+            print(f"| {' | '.join(cells)} |")
 
 
-def product_rate():
-    x = np.ones((4096, 4096), np.float32)
-    return 2 * 4096**3 / timed(lambda: x @ x.copy())[0], None
-
-
-def print_row(name, seconds, peak, peer, theirs, patience, share=""):
-    versus = ["", "", ""]
-    if peer:
-        bound = ">" * bool(np.isinf(theirs))
-        theirs = min(theirs, patience)
-        is_short = theirs / seconds < (2 if theirs > 0.1 else 1) and not bound
-        versus = [peer, f"{bound}{theirs:.3g}", f"{bound}{theirs / seconds:.1f}x{' *' * is_short}"]
-    cells = [name, f"{seconds:.3g}", f"{peak / 1e9:.2f}", *versus, share]
-    print(f"| {' | '.join(cells)} |", flush=True)
+def print_tables(found):
+    """Rows with a peer come worst ratio first, and the others slowest first."""
+    header = ["Case", "Seconds", "GB added", "Fastest peer", "Its seconds", "Speed-up"]
+    for title in ("Functions", "Readers"):
+        rows = [row for row in found if row.table == title and row.peer]
+        rows.sort(key=lambda row: row.ratio)
+        print_table(f"{title}, beside a peer", header, [row.cells() for row in rows])
+    rest = [row for row in found if not row.peer and row.table not in survey_jobs.INTERFACES]
+    rest.sort(key=lambda row: -row.seconds)
+    print_table("With no peer", header[:3], [row.cells() for row in rest])
+    by_job = {}
+    for row in (row for row in found if row.table in survey_jobs.INTERFACES):
+        by_job.setdefault(row.name.rpartition(", ")[0], {})[row.table] = row.seconds
+    lines = [
+        [name, *(f"{own[way]:.3g}" if way in own else "" for way in survey_jobs.INTERFACES)]
+        for name, own in sorted(by_job.items(), key=lambda each: -max(each[1].values()))
+    ]
+    print_table("Studies, in seconds", ["Case", *survey_jobs.INTERFACES], lines)
+    print("\n\\* Under 2x a peer that takes over 0.1 s, or slower than a quicker one.")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     parser.add_argument("--only", default="", help="a regular expression for the rows' names")
-    parser.add_argument("--patience", type=float, default=30, help="seconds to wait for a peer")
+    parser.add_argument("--list", action="store_true", help="print the names, and time nothing")
+    parser.add_argument("--full", action="store_true", help="add extreme sizes and hard shapes")
+    parser.add_argument("--scale", type=float, default=1, help="a share of the large inputs' rows")
+    parser.add_argument("--data", type=Path, help="a folder with lfw_facenet and kriegeskorte92")
+    parser.add_argument("--minutes", type=float, help="the default is 9.5, or no limit if --full")
+    parser.add_argument("--patience", type=float, default=1.5, help="seconds to wait for a peer")
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    # `subjects` takes a stack, and has a script of its own.
-    assert set(FUNCTIONS) >= {job.name for job in registry.jobs().values() if job.columns} - {
-        "subjects"
-    }
-    arrays, labels = make_inputs(Case("", 1000, 16))
-    for function in FUNCTIONS.values():
-        function(*arrays, labels)
-    embedgeom.knn(arrays[0][:, :8], 5)
-    embedgeom.run({"a": arrays[0][:100], "b": arrays[1][:100]})
-    survey_peers.dadapy_python()
-    rate = in_own_process(product_rate)[0]
+    deadline = time.monotonic() + 60 * (options.minutes or (math.inf if options.full else 9.5))
 
-    print(f"{describe_machine()}; float32 products at {rate / 1e9:.0f} GFLOP/s\n")
-    print("| Case | Seconds | Peak GB | Fastest peer | Its seconds | Speed-up | Of product rate |")
-    print("| --- " * 7 + "|")
-    for case in cases():
-        if not re.search(options.only, case.name):
-            continue
-        arrays, labels = make_inputs(case)
-        seconds, peak = in_own_process(lambda c=case, a=arrays, y=labels: ours(c, a, y))
-        patience = max(options.patience, 2.5 * seconds)
-        peer = ("", 0) if options.no_peers else fastest_peer(case, arrays, labels, patience)
-        share = ""
-        if case.job in DENSE_WORK and case.through == "function":
-            share = f"{DENSE_WORK[case.job](case.n, case.width) / seconds / rate:.0%}"
-        print_row(case.name, seconds, peak, *peer, patience, share)
-    for name, measure, peer, plain in file_rows(options.only):
-        theirs = in_own_process(plain, options.patience)[0] if peer else 0
-        print_row(name, *in_own_process(measure), peer, theirs, options.patience)
-    print("\n* Under 2x a peer that takes over 0.1 s, or slower than a quicker one.")
+    with tempfile.TemporaryDirectory() as folder:
+        every = [
+            *survey_files.rows(Path(folder), options),
+            *survey_jobs.rows(Path(folder), options),
+        ]
+        rows = [row for row in every if re.search(options.only, row.name)]
+        rows.sort(key=lambda row: row.is_large)
+        if options.list:
+            return print(*(row.name for row in rows), sep="\n")
+        found = []
+        for row in rows:
+            if time.monotonic() < deadline:
+                found.append(measure(row, options))
+                print(" | ".join(found[-1].cells()), file=sys.stderr, flush=True)
+    print(f"{describe_machine()}; {'CPU' if options.cpu else 'wall'} time")
+    print_tables([row for row in found if not math.isnan(row.seconds)])
+    if left_out := [row.name for row in rows[len(found) :]]:
+        print(f"\nLeft out for time: {'; '.join(left_out)}.")
+    if failed := [row.name for row in found if math.isnan(row.seconds)]:
+        sys.exit(f"Failed: {'; '.join(failed)}.")
+    return None
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """Each job from vectors to its result, as a user would put it together from other libraries."""
 
-import itertools
 import os
 import subprocess
 import tempfile
 from functools import cache
 
+import dcor
+import labels as label_peers
 import networkx as nx
 import numpy as np
 import orcut
@@ -16,10 +17,13 @@ import skdim
 import sklearn.cross_decomposition  # noqa: F401
 from common import own_python
 from scipy import sparse
-from scipy.linalg import eigh
+from scipy.linalg import eigh, orthogonal_procrustes
 from scipy.sparse import csgraph
 from scipy.spatial import procrustes
+from sklearn.metrics import auc, euclidean_distances, roc_curve
+from sklearn.neighbors import LocalOutlierFactor
 from sklearn.preprocessing import normalize
+from survey_rows import OwnTime
 
 
 def _search(x, k):
@@ -30,10 +34,6 @@ def _dimension(x, y, labels):
     distances, indices = _search(x, 20)
     skdim.id.MLE(K=20).fit(x, precomputed_knn_arrays=(distances, indices), comb="mean")
     return 1 / np.mean(np.log(distances[:, 1] / distances[:, 0]))
-
-
-class OwnTime(float):
-    """Seconds that a peer measured itself, in another environment."""
 
 
 _DADAPY = """
@@ -147,8 +147,93 @@ def _cka(x, y, labels):
     return np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b)
 
 
-def _every_cka(*arrays):
-    return [_cka(x, y, None) for x, y in itertools.combinations(arrays[:-1], 2)]
+def _queries(x, y, labels):
+    scores = y[:1000] @ x.T
+    nearest = np.argpartition(-scores, 50, axis=1)[:, :50]
+    return np.take_along_axis(nearest, np.argsort(-np.take_along_axis(scores, nearest, 1)), 1)
+
+
+def _error_rates(scores, same):
+    far, tar, _ = roc_curve(same, scores)
+    return np.interp(0, far + tar - 1, far), auc(far, tar)
+
+
+def _retrieval(x, y, labels):
+    means = []
+    for start in range(0, len(x), 512):
+        scores = x[start : start + 512] @ x.T
+        np.fill_diagonal(scores[:, start:], -np.inf)
+        hits = labels[np.argsort(-scores)[:, :-1]] == labels[start : start + 512, None]
+        means.append((hits * hits.cumsum(axis=1) / np.arange(1, len(x))).sum(1) / hits.sum(1))
+    return np.concatenate(means).mean()
+
+
+def _health(x, y, labels):
+    distances, indices = _search(x, 11)
+    starts = np.arange(0, indices.size + 1, 11)
+    lists = sparse.csr_matrix((distances.ravel(), indices.ravel(), starts), (len(x),) * 2)
+    outliers = LocalOutlierFactor(10, metric="precomputed").fit(lists).negative_outlier_factor_
+    x = x.astype(np.float64)
+    spectra = [np.linalg.eigvalsh(_smaller_gram(z)) for z in (x, x - x.mean(axis=0))]
+    return outliers, spectra, np.bincount(indices[:, :10].ravel())
+
+
+def _smaller_gram(x):
+    return x.T @ x if len(x) > x.shape[1] else x @ x.T
+
+
+def _drift(x, y, labels):
+    rng, (a, b) = np.random.default_rng(0), (np.cov(z.T) for z in (x, y))
+    variances, axes = np.linalg.eigh(a)
+    root = axes * np.sqrt(np.maximum(variances, 0))
+    frechet = np.trace(a + b) - 2 * np.sqrt(np.abs(np.linalg.eigvalsh(root.T @ b @ root))).sum()
+    both = np.vstack([z[rng.permutation(len(z))[:2000]] for z in (x, y)])
+    squares = euclidean_distances(both, squared=True)
+    kernel = np.exp(squares / (-2 * np.median(squares)))
+    sides = np.tile(np.repeat(np.float32([1, -1]), len(both) // 2), (200, 1))
+    sides[1:] = rng.permuted(sides[1:], axis=1)
+    return frechet, (sides @ kernel * sides).sum(axis=1)
+
+
+def _mapped(x, y):
+    """Each row of y, by the rotation that fits the other folds."""
+    x, y, mapped = x.astype(np.float64), y.astype(np.float64), np.empty(y.shape, np.float32)
+    whole = y.T @ x
+    for fold in (slice(at, None, 5) for at in range(5)):
+        left, _, right = np.linalg.svd(whole - y[fold].T @ x[fold])
+        mapped[fold] = y[fold] @ (left @ right)
+    return mapped
+
+
+def _compatibility(x, y, labels):
+    blocks = [slice(at, at + 500) for at in range(0, min(len(x), 10_000), 500)]
+    return [[(z[rows] @ x.T).argmax(axis=1) for rows in blocks] for z in (y, _mapped(x, y))]
+
+
+def _changes(x, y, labels):
+    return _mutual_knn(x, y, labels), np.vecdot(x, _mapped(x, y)), _curved(x), _curved(y)
+
+
+def _similarity(x, y, labels):
+    x, y = x.astype(np.float64), y.astype(np.float64)
+    a, b = (1 - z @ z.T + 9 * np.eye(len(z)) for z in (x, y))
+    ranks = [(t < t[range(len(t)), s.argmin(axis=1), None]).sum() for s, t in ((a, b), (b, a))]
+    near = np.hstack([np.argpartition(t, 10)[:, :10] for t in (a, b)])
+    second = np.vecdot(*(normalize(np.take_along_axis(t, near, 1)) for t in (a, b)))
+    bases = []
+    for z in (x, y):
+        left, sizes, _ = np.linalg.svd(z - z.mean(axis=0), full_matrices=False)
+        bases.append(left[:, : np.searchsorted(np.cumsum(sizes**2) / (sizes @ sizes), 0.99) + 1])
+    spectra = [np.linalg.svd(p.T @ q, compute_uv=False) for p, q in ((x, y), bases)]
+    return dcor.distance_correlation(x, y), ranks, second, spectra
+
+
+def _subjects(stack, *models):
+    """Its quickest test over both subjects and items, with one resample an item, as we have."""
+    data = rsatoolbox.rdm.RDMs(stack)
+    fixed = [rsatoolbox.model.ModelFixed(str(at), each) for at, each in enumerate(models)]
+    options = {"method": "spearman", "N": data.n_cond, "boot_noise_ceil": False}
+    return rsatoolbox.inference.eval_bootstrap(fixed, data, **options).test_all()
 
 
 _PEERS = {
@@ -159,8 +244,19 @@ _PEERS = {
             "SciPy tree": peers.knn_tree,
         }.items()
     },
-    "dimension": {"DADApy": _dadapy, "scikit-dimension": _dimension},
-    "curvature": {"SVD loop": _curvature},
+    "dimension": {"scikit-dimension": _dimension, "DADApy": _dadapy},
+    "neighbors of queries": {"NumPy": _queries},
+    "pointwise curvature": {"SVD loop": _curvature},
+    "verification": {"scikit-learn": lambda x, y, labels: label_peers.roc(x, labels)},
+    "retrieval": {"NumPy": _retrieval},
+    "error_rates": {"scikit-learn": _error_rates},
+    "health": {"NumPy, scikit-learn": _health},
+    "drift": {"NumPy": _drift},
+    "compatibility": {"NumPy": _compatibility},
+    "changes": {"NumPy, orcut": _changes},
+    "similarity": {"NumPy, dcor": _similarity},
+    "fit_map": {"SciPy": lambda x, y, labels: orthogonal_procrustes(x.astype(float), y)},
+    "subjects": {"rsatoolbox": _subjects},
     "compactness": {"NumPy": _compactness},
     "spectrum": {"SciPy": lambda x, y, labels: peers.spectrum(*_search(x, 20))},
     "graph": {"NetworkX": lambda x, y, labels: nx.Graph(_edges(x).tolist())},
@@ -176,10 +272,10 @@ _PEERS = {
 }
 
 
-def for_job(job, n, spaces, through):
+def for_job(job, n):
     """The peers worth timing. Those that need n x n arrays are left out at large n."""
-    if spaces > 2:
-        return {"NumPy": _every_cka}
-    if through != "function" or (job in ("heat", "rsa") and n > 5000):
+    if job == "dimension":
+        dadapy_python()
+    if job in ("heat", "rsa", "verification", "similarity") and n > 5000:
         return {}
     return _PEERS.get(job, {})
