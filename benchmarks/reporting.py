@@ -25,7 +25,7 @@ TIME_THE_REPORT = """
 import sys, time
 from embedgeom.api.runner import open_results, write_report
 started = time.perf_counter()
-write_report(open_results(sys.argv[1]), sys.argv[1], {})
+write_report(open_results(sys.argv[1]).for_report, sys.argv[1], {})
 print(time.perf_counter() - started)
 """
 

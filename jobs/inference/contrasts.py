@@ -20,7 +20,7 @@ from embedgeom.jobs.kernels.types import Floats
 from embedgeom.jobs.pairs.rsa import RsaSettings
 from embedgeom.jobs.spaces import Dataset, Pair, Space
 from embedgeom.jobs.steps import Context, NotApplicable, Note, Step, step
-from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.errors import check_known
 from embedgeom.schemas.tables import DATASET, VARIANT, Table, count, number, text
 
 
@@ -70,9 +70,7 @@ def of(dataset: Dataset) -> Step | None:
 def _measures(dataset: Dataset) -> Sequence[str]:
     names = dataset.config[ContrastsSettings].measures
     known = [*registry.measures("pairs"), *label_contrasts.MEASURES]
-    for name in set(names or ()) - set(known):
-        hint = suggestion(name, known)
-        raise InputError(f"contrasts.measures: {name!r} cannot be contrasted. {hint}")
+    check_known(names or (), known, "contrasts.measures: {!r} cannot be contrasted.")
     graph_measures = dataset.config[SubjectsSettings].graph_measures
     return names or (DIRECT, *graph_measures, *label_contrasts.MEASURES)
 
@@ -80,9 +78,7 @@ def _measures(dataset: Dataset) -> Sequence[str]:
 def _references(dataset: Dataset) -> Sequence[Space]:
     spaces, given = dataset.spaces, dataset.config[ContrastsSettings].reference
     if names := [given] if isinstance(given, str) else given:
-        for name in set(names) - set(dataset.every_name):
-            hint = suggestion(name, dataset.every_name)
-            raise InputError(f"contrasts.reference: there is no space named {name!r}. {hint}")
+        check_known(names, dataset.every_name, "contrasts.reference: there is no space named {!r}.")
         return [space for space in spaces if space.name in names]
     has_vectors = any(space.kind == "vectors" for space in spaces)
     choices = (

@@ -18,7 +18,7 @@ from embedgeom.jobs.kernels.stats import rank_correlation, regression
 from embedgeom.jobs.kernels.stats.anova import benjamini_hochberg
 from embedgeom.jobs.kernels.ties import is_constant
 from embedgeom.jobs.steps import Context, NotApplicable, Note, Step, step
-from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.errors import InputError, check_known
 from embedgeom.schemas.tables import VARIANT, Table, count, measure, number, text
 
 MODELS = {
@@ -70,12 +70,9 @@ def of(findings: Findings) -> Step:
     table, rows, measures, target, notes = _observations(findings, settings)
     if target not in measures and settings.outcomes is None:
         choices = [name for each in findings.measures.values() for name in each]
-        hint = suggestion(target, choices)
-        raise InputError(f"correlate: there is no measure named {target!r}. {hint}")
-    for name in [target, *_named_predictors(settings)]:
-        if name not in measures:
-            hint = suggestion(name, measures)
-            raise InputError(f"correlate: {name!r} is not a measure of {table}. {hint}")
+        check_known([target], choices, "correlate: there is no measure named {!r}.")
+    named = [target, *_named_predictors(settings)]
+    check_known(named, measures, f"correlate: {{!r}} is not a measure of {table}.")
     if target in _named_predictors(settings):
         raise InputError(f"correlate: {target!r} is both the target and a predictor. Remove one.")
     related = {name for name, job in measures.items() if job == measures[target]}
@@ -124,7 +121,7 @@ def _observations(
     return table, joined, measures, target, notes
 
 
-@step("correlate", version=2)
+@step("correlate", version=3)
 def _correlate(
     context: Context,
     rows: Sequence[Row],
@@ -138,12 +135,12 @@ def _correlate(
     correlations, regressions, notes = [], [], list(input_notes)
     for group in groups(rows):
         keys = {"dataset": group.dataset, "matched_on": group.matched_on, "target": target}
-        tested = []
+        tested, where = [], "" if group.dataset == "default" else f" in {group.dataset}"
         for name in predictors:
             if not (known := group.complete([name])).rows:
                 continue
             if obstacle := _obstacle(known, target, [name]):
-                notes.append(Note("no_correlation", f"{name} in {group.dataset}: {obstacle}."))
+                notes.append(Note("no_correlation", f"{name}{where} is not tested: {obstacle}."))
             else:
                 tested.append(keys | _correlation(known, name, target, resamples, seed))
         for p, q in (("p", "q"), ("p_encoder", "q_encoder")):
@@ -152,7 +149,8 @@ def _correlate(
         correlations += tested
         for name, columns in models.items():
             if obstacle := _obstacle(known := group.complete(columns), target, columns):
-                notes.append(Note("no_regression", f"Model {name} in {group.dataset}: {obstacle}."))
+                message = f"The regression {name!r}{where} is not fitted: {obstacle}."
+                notes.append(Note("no_regression", message))
             else:
                 regressions.append(keys | {"model": name} | _regression(known, columns, target))
     return Outcome(rows={"correlations": correlations, "regressions": regressions}, notes=notes)

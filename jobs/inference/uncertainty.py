@@ -10,14 +10,14 @@ from embedgeom.jobs import distances, registry
 from embedgeom.jobs.batches import as_step
 from embedgeom.jobs.graphs import graph
 from embedgeom.jobs.job import Job, Outcome, Row, Settings
-from embedgeom.jobs.kernels.stats import influence, resampling
+from embedgeom.jobs.kernels.stats import resampling
 from embedgeom.jobs.kernels.types import Floats, Ints
 from embedgeom.jobs.pairs import heat, rsa, similarity, similarity_chance
 from embedgeom.jobs.pairs.heat import HeatModes
 from embedgeom.jobs.spaces import Pair, Space
 from embedgeom.jobs.steps import Context, NotApplicable, Step, step
 from embedgeom.jobs.units import subset
-from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.errors import InputError, check_known
 from embedgeom.schemas.records import Array, Record
 from embedgeom.schemas.tables import PAIR, VARIANT, Table, count, number, text
 
@@ -64,9 +64,7 @@ class Resampling(Record):
 
 def _measures(settings: UncertaintySettings) -> list[str]:
     known = registry.measures("pairs")
-    for name in set(settings.intervals) - known.keys():
-        hint = suggestion(name, known)
-        raise InputError(f"uncertainty.intervals: {name!r} is not a measure of pairs. {hint}")
+    check_known(settings.intervals, known, "uncertainty.intervals: {!r} is not a measure of pairs.")
     return [name for name in known if name in (*settings.intervals, *settings.baselines)]
 
 
@@ -190,20 +188,15 @@ def _resample_tables(context: Context, a: Array, b: Array, how: Resampling) -> D
 
 @step("uncertainty", version=1)
 def _resample_ranks(context: Context, a: Array, b: Array, how: Resampling) -> Draws:
-    def among(rows: Ints) -> list[Floats]:
-        return [table[np.ix_(rows, rows)] for table in tables]
-
     def tau(number: int) -> float:
-        halves = among(resampling.half_sample(how.n_units, how.seed, number))
-        x, y = (influence.scores(influence.condensed(each), "tau_a") for each in halves)
-        return influence.correlation(x, y, "tau_a")
+        return resampling.concordance(x, y, resampling.half_sample(how.n_units, how.seed, number))
 
-    tables, baseline = (context.read(a), context.read(b)), {}
-    x, y = among(np.random.default_rng(how.seed).permutation(how.n_units)[:_MOST_FOR_TAU])
+    x, y, baseline = context.read(a), context.read(b), {}
+    rows = np.random.default_rng(how.seed).permutation(how.n_units)[:_MOST_FOR_TAU]
     if how.permutations and (
-        found := resampling.concordance_baseline(x, y, how.permutations, how.seed)
+        found := resampling.concordance_baseline(x, y, rows, how.permutations, how.seed)
     ):
-        baseline = {"n_tested": len(x), **found._asdict()}
+        baseline = {"n_tested": len(rows), **found._asdict()}
     return Draws(how.n_units, np.array(context.map(tau, range(how.half_samples))), baseline)
 
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from embedgeom.jobs import units
 from embedgeom.jobs.job import Job, Outcome
 from embedgeom.jobs.kernels.geometry.compactness import mean_cosine_distance, summed_cosine_distance
+from embedgeom.jobs.labels.gauge import NO_LABELS
 from embedgeom.jobs.spaces import Prepared, Space
 from embedgeom.jobs.steps import Context, Layout, NotApplicable, Note, Rounds, Shard, Step, step
 from embedgeom.schemas.tables import measure
@@ -16,7 +17,7 @@ from embedgeom.schemas.tables import measure
 def of(space: Space) -> Step:
     space.require("vectors")
     if space.labels is None or len(space.labels.names) < 2:
-        raise NotApplicable("no_labels", "Needs items with at least two different labels.")
+        raise NotApplicable("no_labels", NO_LABELS)
     codes = space.labels.codes
     # The only item of a label is its own centroid, which says nothing of how tight labels are.
     codes = np.where(np.bincount(codes + 1)[codes + 1] > 1, codes, -1)

@@ -30,6 +30,7 @@ from embedgeom.jobs.steps import (
 from embedgeom.schemas.records import Array, Record
 
 TILE = 768
+NO_LABELS = "Needs at least two different labels. Give `items` a file with a column `label`."
 
 # Up to here float64 costs little, and one misplaced trial could move a rate by over 1e-4.
 _FEW_ITEMS = 4096
@@ -69,7 +70,7 @@ def label_codes(space: Space) -> Ints:
     codes = np.empty(0, np.int32) if space.labels is None else space.labels.codes
     sizes = np.bincount(codes[codes >= 0])
     if np.count_nonzero(sizes) < 2:
-        raise NotApplicable("no_labels", "Needs items with at least two different labels.")
+        raise NotApplicable("no_labels", NO_LABELS)
     if sizes.max() < 2:
         raise NotApplicable("no_genuine_pairs", "Needs a label that two items share.")
     return codes
@@ -124,6 +125,11 @@ def _arrange(context: Context, rows: Ints, codes: Ints, seed: int) -> tuple[Arra
     first = np.searchsorted(ends, drawn, "right")
     pairs = rows[np.column_stack([first, first + ends[first] - drawn])]
     return context.write(rows), context.write(codes), context.write(pairs)
+
+
+def stored(context: Context, values: Ints) -> Array:
+    """For a round whose shards would otherwise each carry these."""
+    return context.write(values)
 
 
 def pair_distances(layout: Layout, space: Prepared, pairs: Array) -> Rounds[Array]:

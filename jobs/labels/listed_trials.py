@@ -6,7 +6,7 @@ from embedgeom.jobs.kernels.labels import rates
 from embedgeom.jobs.kernels.search.duplicates import join
 from embedgeom.jobs.kernels.types import Ints, Mask
 from embedgeom.jobs.labels import scores
-from embedgeom.jobs.labels.gauge import pair_distances
+from embedgeom.jobs.labels.gauge import pair_distances, stored
 from embedgeom.jobs.labels.scores import Scored
 from embedgeom.jobs.spaces import Prepared, Space, Trials
 from embedgeom.jobs.steps import Context, Layout, Rounds, Step, single_shard, step
@@ -30,12 +30,8 @@ def scored(space: Space, trials: Trials, rows: Ints | None = None) -> Step:
 
 @step("verification", version=1)
 def _measure(layout: Layout, space: Prepared, pairs: Ints) -> Rounds[Measured]:
-    stored = yield from single_shard(_store, pairs)
-    return Measured(stored, (yield from pair_distances(layout, space, stored)))
-
-
-def _store(context: Context, pairs: Ints) -> Array:
-    return context.write(pairs)
+    listed = yield from single_shard(stored, pairs)
+    return Measured(listed, (yield from pair_distances(layout, space, listed)))
 
 
 @step("verification", version=2)

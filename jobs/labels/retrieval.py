@@ -110,13 +110,9 @@ def _rank_queries(context: Context, gauge: Gauge, chosen: Array, k: int) -> Arra
 @step("retrieval", version=1)
 def _agree(layout: Layout, near: Neighbors, codes: Ints, k: int) -> Rounds[Array]:
     """`label_agreement` of every labelled item, where only some are queries."""
-    stored = yield from single_shard(_store, codes)
+    stored = yield from single_shard(gauges.stored, codes)
     blocks = layout.blocks(len(codes), 2**16, 4 * near.indices.row_bytes)
     return Array.concatenate((yield [Shard(_shares, near, stored, rows, k) for rows in blocks]))
-
-
-def _store(context: Context, codes: Ints) -> Array:
-    return context.write(codes)
 
 
 def _shares(context: Context, near: Neighbors, stored: Array, rows: slice, k: int) -> Array:
@@ -155,9 +151,9 @@ JOB = Job(
         "spaces": {
             "rank1": measure("The share of queries whose nearest item has their label."),
             "rank1_se": number("Its standard error."),
-            "map_at_r": measure("Mean average precision over as many places as a query has mates."),
+            "map_at_r": measure("Mean average precision in the top R places, for R others alike."),
             "map_at_r_se": number("Its standard error."),
-            "mean_ap": measure("Mean average precision over the whole ranking."),
+            "mean_ap": measure("Mean average precision: 1 if every item ranks its label first."),
             "mean_ap_se": number("Its standard error."),
             "n_queries": count("Items that were ranked against all the others."),
         },

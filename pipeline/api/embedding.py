@@ -22,7 +22,7 @@ from embedgeom.execution.progress import Progress
 from embedgeom.ingest import open_source
 from embedgeom.ingest.stored import read_space
 from embedgeom.schemas.encoding import Encoding
-from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.errors import InputError, check_known
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.schemas.study import SpaceFamily
 from embedgeom.storage.urls import Location
@@ -81,8 +81,7 @@ def embed(
     """
     from embedgeom.api.progress_bar import progress_bar
 
-    if device not in (devices := ("auto", "cpu", "gpu")):
-        raise InputError(f"There is no device {device!r}. {suggestion(device, devices)}")
+    check_known([device], ("auto", "cpu", "gpu"), "There is no device {!r}.")
     if not (isinstance(encoder, str) or callable(encoder)):
         raise InputError(
             f"A {type(encoder).__name__} is no encoder. Give a name, torch module or function."

@@ -16,7 +16,7 @@ from embedgeom.jobs.inference.correlate import MODELS
 from embedgeom.jobs.inference.observations import POOLED, Group, groups, names_of
 from embedgeom.jobs.job import Row
 from embedgeom.jobs.kernels.stats import regression
-from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.errors import InputError, check_known
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.storage.urls import Location
 
@@ -25,6 +25,8 @@ _RATES = ("eer", "auc")
 
 @dataclass(frozen=True)
 class Ranking:
+    """What `rank` returns."""
+
     table: pd.DataFrame
     """A row a pair, lowest prediction first, with a 95% interval from `low` to `high`."""
     verdicts: list[str]
@@ -68,9 +70,7 @@ def rank(
     """
     pairs, measures = _pairs(results)
     examples, known = (pairs, measures) if using is None else _pairs(using)
-    for name in [target, *(predictors or ())]:
-        if name not in known:
-            raise InputError(f"rank: {name!r} is not a measure of pairs. {suggestion(name, known)}")
+    check_known([target, *(predictors or ())], known, "rank: {!r} is not a measure of pairs.")
     if target in (predictors or ()):
         raise InputError(f"rank: {target!r} is both the target and a predictor. Remove one.")
     rows: list[dict[str, Any]] = []

@@ -1,7 +1,14 @@
 """A finished run, as users hold it."""
 
+from copy import copy
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from embedgeom.storage.urls import Location, redacted
 from embedgeom.tables.results import RunTables
+
+if TYPE_CHECKING:
+    from embedgeom.report.data import Data
 
 
 class Results(RunTables):
@@ -18,10 +25,16 @@ class Results(RunTables):
     @property
     def findings(self) -> list[str]:
         """The report's sentences, as text: for each question, its answer and what adds to it."""
-        from embedgeom.report.data import Data
         from embedgeom.report.findings import answers
 
-        return [said for answer in answers(Data(self)).values() for said in answer.findings]
+        return [said for answer in answers(self.for_report).values() for said in answer.findings]
+
+    @cached_property
+    def for_report(self) -> "Data":
+        from embedgeom.report.data import Data
+
+        # Given `self`, it would make a cycle, and a temporary folder would outlive the results.
+        return Data(copy(self))
 
     def __repr__(self) -> str:
         return f"<Results {redacted(self.folder)}: {', '.join(self.tables)}>"
@@ -29,7 +42,7 @@ class Results(RunTables):
     def _repr_html_(self) -> str:
         from embedgeom.report.page import notebook_html
 
-        return notebook_html(self)
+        return notebook_html(self.for_report)
 
 
 def open_results(folder: Location) -> Results:

@@ -244,7 +244,7 @@ def _publish_tables(
         )
     place.registration.finish()
     tables = open_results(publication.folder)
-    tables.report_error = write_report(tables, publication.out, publication.seals)
+    tables.report_error = write_report(tables.for_report, publication.out, publication.seals)
     weakref.finalize(tables, place.scratch.pop_all().close)
     return tables
 

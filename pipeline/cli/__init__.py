@@ -8,19 +8,15 @@ from typing import Annotated
 
 import typer
 
-from embedgeom.cli import (
-    check,  # noqa: F401 (They add commands.)
-    doctor,  # noqa: F401 (They add commands.)
-    files,  # noqa: F401 (They add commands.)
-    reports,  # noqa: F401 (They add commands.)
-    show,  # noqa: F401 (They add commands.)
-    studies,  # noqa: F401 (They add commands.)
-    upkeep,  # noqa: F401 (They add commands.)
-)
+from embedgeom.cli import check, doctor, files, reports, show, studies, upkeep
 from embedgeom.cli.app import app
 from embedgeom.cli.exits import Stopped, status_of, stop_on_signals
 from embedgeom.schemas.errors import InputError
 from embedgeom.schemas.text import printable
+
+# Importing a module adds its commands. The help lists them in this order, commonest first.
+_MODULES = [module.__name__ for module in (studies, show, check, reports, files, upkeep, doctor)]
+app.registered_commands.sort(key=lambda command: _MODULES.index(command.callback.__module__))
 
 
 def _print_version(is_asked: bool) -> None:

@@ -7,6 +7,7 @@ import typer
 
 app = typer.Typer(
     help="Measure and compare the geometry of embedding spaces.",
+    epilog="To start: embedgeom run A.npy B.npy --items ITEMS.csv",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -32,12 +33,15 @@ def _option(flag: str, metavar: str, meaning: str) -> object:
 
 Out = Annotated[str | None, _option("--out", "DIR", "The results folder.")]
 StoreUrl = Annotated[str | None, _option("--store", "URL", "Where steps are kept for reuse.")]
-Jobs = Annotated[str | None, _option("--jobs", "A,B", "Run only these jobs, and what they need.")]
+Jobs = Annotated[
+    str | None,
+    _option("--jobs", "A,B", "Only these, such as retrieval,cka. The default is all that apply."),
+]
 Changes = Annotated[
-    list[str] | None, _option("--set", "KEY=VALUE", "Change a setting: --set curvature.k=30.")
+    list[str] | None, _option("--set", "KEY=VALUE", "Change a setting: curvature.k=30, id=utt.")
 ]
 Items = Annotated[
-    list[str] | None, _option("--items", "FILE", "A CSV file with columns item and/or label.")
+    list[str] | None, _option("--items", "FILE", "CSV or Parquet, with columns item or label.")
 ]
 Kind = Annotated[
     str | None, _option("--kind", "KIND", "vectors, distance, similarity, triplets or graph.")

@@ -21,7 +21,10 @@ def check(
         int, typer.Option("--rows", metavar="N", min=1, help="Rows to print for each condition.")
     ] = 20,
 ) -> None:
-    """Exit with 1, and print the rows, if any row fails a condition or is null."""
+    """Hold the results to conditions, as a gate.
+
+    If any row fails a condition or is null, it prints the rows and exits with 1.
+    """
     from embedgeom.cli.printing import print_table
     from embedgeom.tables import conditions as limits
     from embedgeom.tables.results import RunTables

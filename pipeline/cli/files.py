@@ -38,7 +38,7 @@ def import_(
     append: Annotated[bool, typer.Option("--append", help="Add rows to the space.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Replace the space.")] = False,
 ) -> None:
-    """Copy embeddings into a Zarr space, which reruns need not hash again."""
+    """Copy embeddings into a Zarr space. Reruns need not hash it again."""
     from embedgeom.ingest.importing import import_space
     from embedgeom.storage.urls import redacted
     from embedgeom.study.loading import load_study, parse_changes
@@ -74,7 +74,6 @@ def embed(
     from embedgeom.api.progress_bar import progress_bar
     from embedgeom.execution import cluster
     from embedgeom.execution.inputs import embed_space
-    from embedgeom.schemas.text import printable
     from embedgeom.storage.urls import redacted
     from embedgeom.study.loading import load_study, nested, parse_changes
 

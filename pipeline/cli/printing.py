@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TextIO
 import pyarrow as pa
 
 from embedgeom.api.results import Results
-from embedgeom.report.data import Data
 from embedgeom.report.findings import NOTHING, Answer, answers
 from embedgeom.report.findings.notes import Limit, limits
 from embedgeom.schemas.tables import DEFAULT_VARIANT
@@ -47,7 +46,7 @@ def print_table(title: str, table: pa.Table, most_rows: int, *, is_chosen: bool 
 
 def print_findings(results: Results, folder: str) -> None:
     """How a run ends."""
-    data = Data(results)
+    data = results.for_report
     lines = _fitted(list(answers(data).values())) or [f"{NOTHING} `embedgeom show` has the tables."]
     print("", *lines, sep="\n")
     _print_ending(results, folder, limits(data), _NOTE_LINES)
@@ -59,7 +58,7 @@ def print_summary(results: Results, folder: str) -> None:
             table = results.arrow(name, filters=[("variant", "==", DEFAULT_VARIANT)])
             if len(table):
                 print_table(name, table, most_rows=40)
-    _print_ending(results, folder, limits(Data(results)), _SHOWN_NOTE_LINES)
+    _print_ending(results, folder, limits(results.for_report), _SHOWN_NOTE_LINES)
 
 
 def _fitted(found: Sequence[Answer]) -> list[str]:

@@ -29,12 +29,12 @@ def report(
     def say(message: str) -> None:
         print(printable(redacted(message)), file=sys.stderr)
 
-    results, folder = open_results(folder), folder.rstrip("/")
+    data, folder = open_results(folder).for_report, folder.rstrip("/")
     if figures is not None:
-        say(f"{write_figures(results, figures.rstrip('/'))} figures are in {figures}")
-    page = html(results)
+        say(f"{write_figures(data, figures.rstrip('/'))} figures are in {figures}")
+    page = html(data)
     try:
-        publish_report(folder, results.manifest["id"], page)
+        publish_report(folder, data.manifest["id"], page)
     except (InputError, OSError) as error:
         if figures is None:
             raise

@@ -79,7 +79,7 @@ def plan(
     workers: options.WorkerCount = None,
     memory: options.Memory = None,
 ) -> None:
-    """Say what a run would compute and why, and its memory and time. Computes nothing."""
+    """Say what a run would compute, and its memory and time."""
     from embedgeom.api.forecast import forecast
     from embedgeom.cli.printing import print_forecast
     from embedgeom.execution.cluster import Hardware
@@ -100,7 +100,7 @@ def correlate(
     ] = None,
     changes: options.Changes = None,
 ) -> None:
-    """Correlate the measures in a table, or in earlier results, with a target."""
+    """Correlate a table's or a run's measures with a target."""
     from embedgeom.api.correlation import correlate_into
     from embedgeom.cli.printing import print_summary
     from embedgeom.study.loading import parse_changes

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from embedgeom.report import reuse
+from embedgeom.report.data import Data
 from embedgeom.storage.urls import redacted
 from embedgeom.tables.publish import publish_report
-from embedgeom.tables.results import RunTables
 
 
-def write_report(results: RunTables, out: str, seals: Mapping[str, str]) -> str | None:
+def write_report(data: Data, out: str, seals: Mapping[str, str]) -> str | None:
     """Add the report to tables that `out` already shows. Returns what went wrong, if anything.
 
     `seals` are those of the tables' files.
@@ -16,9 +16,9 @@ def write_report(results: RunTables, out: str, seals: Mapping[str, str]) -> str 
     try:
         from embedgeom.report.page import html
 
-        mark = reuse.mark(results, seals)
-        page = html(results, mark, reuse.last_page(results, out, mark))
-        publish_report(out, results.manifest["id"], page)
+        mark = reuse.mark(data.results, seals)
+        page = html(data, mark, reuse.last_page(data.results, out, mark))
+        publish_report(out, data.manifest["id"], page)
     except Exception as error:
         cause = str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
         return redacted(

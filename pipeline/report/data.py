@@ -142,13 +142,13 @@ class Data:
 
 
 def once[T](work: Callable[[Data], T]) -> Callable[[Data], T]:
-    """For what both a finding and its evidence need."""
+    """For what more than one finding, figure or command needs."""
 
     @wraps(work)
     def remembered(data: Data) -> T:
-        if work not in data.worked_out:
-            data.worked_out[work] = work(data)
-        found: T = data.worked_out[work]
+        if remembered not in data.worked_out:
+            data.worked_out[remembered] = work(data)
+        found: T = data.worked_out[remembered]
         return found
 
     return remembered

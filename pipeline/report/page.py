@@ -33,7 +33,6 @@ from embedgeom.storage.runs import not_ours
 from embedgeom.storage.seals import BLANK_SEAL, intact_seal, write_sealed
 from embedgeom.storage.urls import locate
 from embedgeom.tables.export import cell_text
-from embedgeom.tables.results import RunTables
 
 # For each question: its word in the navigation bar, and its evidence.
 _EVIDENCE: dict[str, tuple[str, list[Callable[[Data], Iterable[Block]]]]] = {
@@ -86,8 +85,8 @@ def _the_rest(data: Data, shown: Iterable[Section]) -> Iterator[Grid]:
         yield from grid(data, table, f"Other measures of {table}", "Not shown above.", others)
 
 
-def figures(results: RunTables) -> list[Figure]:
-    data, found = Data(results), list[Figure]()
+def figures(data: Data) -> list[Figure]:
+    found: list[Figure] = []
     blocks = [block for section in sections(data).values() for block in section.blocks]
     for block in (*blocks, *timing.blocks(data)):
         if isinstance(block, Figure | Explorer):
@@ -95,9 +94,8 @@ def figures(results: RunTables) -> list[Figure]:
     return found
 
 
-def html(results: RunTables, mark: str = "", around: tuple[str, str] | None = None) -> str:
+def html(data: Data, mark: str = "", around: tuple[str, str] | None = None) -> str:
     """The page. `mark` encloses the run's own part, and `around` is the rest if it is at hand."""
-    data = Data(results)
     footer = _template("run.html").render(manifest=data.manifest, blocks=timing.blocks(data))
     own_part = mark + footer + mark
     if around:
@@ -107,9 +105,8 @@ def html(results: RunTables, mark: str = "", around: tuple[str, str] | None = No
     return _render("page.html", data, **parts, **scripts)
 
 
-def notebook_html(results: RunTables) -> str:
+def notebook_html(data: Data) -> str:
     """The findings and the first rows of the main tables. It needs no scripts."""
-    data = Data(results)
     grids = [
         each
         for name in ("spaces", "pairs")
@@ -117,7 +114,7 @@ def notebook_html(results: RunTables) -> str:
         for caption in [f"{min(len(rows), _NOTEBOOK_ROWS)} of {counted(len(rows), 'row')}."]
         for each in grid(data, name, name, caption, data.measures(name), rows[:_NOTEBOOK_ROWS])
     ]
-    return _render("notebook.html", data, grids=grids, tables=results.tables)
+    return _render("notebook.html", data, grids=grids, tables=data.results.tables)
 
 
 def _title(data: Data) -> str:
@@ -130,10 +127,10 @@ def _title(data: Data) -> str:
     return f"The geometry of {what}" + (f", on {listed(named, 'dataset')}" if named else "")
 
 
-def write_figures(results: RunTables, folder: str) -> int:
+def write_figures(data: Data, folder: str) -> int:
     """Write each figure as SVG and PDF, and return how many there are."""
     refuse_file(folder, "--figures")
-    wanted = figures(results)
+    wanted = figures(data)
     drawn = renderer.draw([_as_text(charts.finished(figure.spec)) for figure in wanted])
     files = {}
     for figure, (svg, pdf) in zip(wanted, drawn, strict=True):

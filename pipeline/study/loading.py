@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from embedgeom.jobs import registry
 from embedgeom.jobs.config import Config
 from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.space import SpaceSpec
 from embedgeom.schemas.study import SPACE_DEFAULTS, SpaceFamily, Study, StudySpace
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.storage.files import reading
@@ -22,7 +23,7 @@ from embedgeom.study.errors import validated
 from embedgeom.study.paths import resolve, resolve_paths, resolve_setting, resolve_space
 
 _SWEEPABLE = ("seed", "match", "preset", "normalize", "duplicate_tolerance")
-_FOR_EVERY_SPACE = ("key", "id", "label", "unlabelled", "values", "dtype", "max_similarity")
+_FOR_EVERY_SPACE = SpaceSpec.model_fields.keys() - {"name", "source", *Study.model_fields}
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def load_study(
 
     `changes` maps keys such as `out` or `curvature.k` to values that replace the study's.
     `every_space` does the same for each space's keys, where its value is not None. So does a key
-    of `changes` that says how to read a source, such as `id`.
+    of `changes` that only a space has, such as `id`.
     """
     origin, folder = "The study", os.getcwd()
     if isinstance(source, Study):
@@ -82,10 +83,10 @@ def load_study(
 
 def check_single(*sources: Any) -> None:
     """For a call that takes one space from each source."""
-    for family in (source for source in sources if isinstance(source, SpaceFamily)):
+    if families := [list(source) for source in sources if isinstance(source, SpaceFamily)]:
         raise InputError(
-            f"That source holds a space for each of {list(family)}. Choose one, as in "
-            f"spaces[{next(iter(family))!r}], or give them all to embedgeom.run."
+            f"That source holds a space for each of {families[0]}. Choose one, as in "
+            f"spaces[{families[0][0]!r}], or give them all to embedgeom.run."
         )
 
 
@@ -197,8 +198,10 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _check_keys(fields: Mapping[str, Any], origin: str) -> None:
     known = [*Study.model_fields, *registry.jobs()]
-    for key in fields.keys() - known:
-        raise InputError(f"{origin} has an unknown key {key!r}. {suggestion(key, known)}")
+    if unknown := [key for key in fields if key not in known]:
+        key = unknown[0]
+        hint = "Move it into a [[space]]." if key in StudySpace.model_fields else None
+        raise InputError(f"{origin} has an unknown key {key!r}. {hint or suggestion(key, known)}")
 
 
 def _config(study: Study, origin: str) -> Config:
@@ -249,8 +252,8 @@ def _check_names(study: Study, origin: str) -> None:
         seen.add((space.dataset, space.name))
         if space.dataset == "pooled":
             raise InputError(f'{origin}: the dataset name "pooled" is reserved. Choose another.')
-        for tag in space.tags.keys() & registry.tables()["spaces"].columns.keys():
+        if taken := space.tags.keys() & registry.tables()["spaces"].columns.keys():
             raise InputError(
-                f"{origin}: the tag {tag!r} of space {space.name!r} is already a column of "
+                f"{origin}: the tag {min(taken)!r} of space {space.name!r} is already a column of "
                 "`spaces`. Rename the tag."
             )

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedgeom.jobs import registry
-from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.errors import InputError, check_known
 from embedgeom.tables.metrics import columns_named
 from embedgeom.tables.results import RunTables
 
@@ -56,8 +56,7 @@ def check(results: RunTables, texts: Sequence[str], spaces: Sequence[str] = ()) 
     """Each condition's verdict on all rows, or on those that concern one of these spaces."""
     conditions = [condition for text in texts for condition in _parse(text)]
     known = results.arrow("spaces")["space"].to_pylist() if spaces else []
-    for name in set(spaces) - set(known):
-        raise InputError(f"There is no space named {name!r}. {suggestion(name, known)}")
+    check_known(spaces, known, "There is no space named {!r}.")
     return [_judge(results, condition, spaces) for condition in conditions]
 
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from itertools import pairwise
 from typing import IO, TYPE_CHECKING, Any, Literal, Self
 
-from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.errors import InputError, check_known
 from embedgeom.storage.runs import MANIFEST, read_manifest, run_folder
 from embedgeom.storage.urls import Location, is_local, locate, redacted
 
@@ -25,7 +25,6 @@ class RunTables:
 
     @classmethod
     def open(cls, folder: Location) -> Self:
-        """The last run published to a results folder, or the run in one of its `runs/ID`."""
         url = os.fspath(folder).rstrip("/")
         url = locate(url)[1] if is_local(url) else url
         manifest = read_manifest(url)
@@ -38,6 +37,7 @@ class RunTables:
 
     @property
     def tables(self) -> list[str]:
+        """The tables' names."""
         return list(self.manifest["tables"])
 
     @property
@@ -111,8 +111,7 @@ class RunTables:
                 yield file
 
     def path(self, name: str) -> str:
-        if name not in self.tables:
-            raise InputError(f"There is no table named {name!r}. {suggestion(name, self.tables)}")
+        check_known([name], self.tables, "There is no table named {!r}.")
         return f"{self.folder}/{name}.parquet"
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedgeom.jobs import registry
-from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.errors import InputError, check_known
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.tables.results import RunTables
 
@@ -26,17 +26,15 @@ def select(
         by, order = sort or "", ""
     wanted = [*(columns or ()), *[by] * bool(sort)]
     table = results.arrow(name := name or _table_with(results, wanted))
-    for column in (each for each in wanted if each not in table.column_names):
-        hint = suggestion(column, table.column_names)
-        raise InputError(f"The table {name} has no column named {column!r}. {hint}")
-    rows = pa.array(range(min(top or 0, len(table))), pa.int64()) if top else None
-    if sort:
-        order = order or ("asc" if pa.types.is_string(table[by].type) else "desc")
-        rows = pc.sort_indices(table, [(by, _ORDERS[order])])[:top]  # Nulls come last.
+    check_known(wanted, table.column_names, f"The table {name} has no column named {{!r}}.")
+    shown = table
     if columns:
         keys = [key for key in _telling_keys(name, table) if key not in columns]
-        table = table.select(list(dict.fromkeys([*keys, *columns])))
-    return name, table if rows is None else table.take(rows)
+        shown = table.select(list(dict.fromkeys([*keys, *columns])))
+    if not sort:
+        return name, shown[:top]
+    order = order or ("asc" if pa.types.is_string(table[by].type) else "desc")
+    return name, shown.take(pc.sort_indices(table, [(by, _ORDERS[order])])[:top])  # Nulls last.
 
 
 def _table_with(results: RunTables, columns: Sequence[str]) -> str:
@@ -49,8 +47,7 @@ def _table_with(results: RunTables, columns: Sequence[str]) -> str:
         if own.keys() >= set(columns):
             return name
     every = {column for own in known.values() for column in own}
-    for column in (each for each in columns if each not in every):
-        raise InputError(f"No table has a column named {column!r}. {suggestion(column, every)}")
+    check_known(columns, every, "No table has a column named {!r}.")
     raise InputError(f"No one table has all of {', '.join(columns)}. Show them in turn.")
 
 

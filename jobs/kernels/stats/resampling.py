@@ -107,15 +107,26 @@ def alignment_baseline(a: Floats, b: Floats, count: int, seed: int) -> Baseline 
     return baseline_of(np.vdot(a, b) / size, shuffled_products(a, b, count, seed) / size, sign=1)
 
 
-def concordance_baseline(a: Floats, b: Floats, count: int, seed: int) -> Baseline | None:
-    """For tau-a of two symmetric tables. None if one is constant."""
-    rng, ours = np.random.default_rng(seed), influence.scores(influence.condensed(a), "tau_a")
-    ranks = np.zeros(b.shape)
-    ranks[np.triu_indices(len(b), 1)] = influence.scores(influence.condensed(b), "tau_a")
-    ranks += ranks.T
+def concordance(a: Floats, b: Floats, rows: Ints) -> float:
+    """Tau-a of two symmetric tables, among these units."""
+    return influence.correlation(_ranks(a, rows), _ranks(b, rows), "tau_a")
+
+
+def _ranks(table: Floats, rows: Ints) -> Floats:
+    return influence.scores(influence.condensed(table[np.ix_(rows, rows)]), "tau_a")
+
+
+def concordance_baseline(
+    a: Floats, b: Floats, rows: Ints, count: int, seed: int
+) -> Baseline | None:
+    """For `concordance`. None if one table is constant. The entries are ranked only once."""
+    rng, n, ours = np.random.default_rng(seed), len(rows), _ranks(a, rows)
+    theirs = np.zeros((n, n))
+    theirs[np.triu_indices(n, 1)] = _ranks(b, rows)
+    theirs += theirs.T
     tested, *shuffled = (
-        influence.correlation(ours, influence.condensed(ranks[np.ix_(order, order)]), "tau_a")
-        for order in (np.arange(len(b)), *(rng.permutation(len(b)) for _ in range(count)))
+        influence.correlation(ours, influence.condensed(theirs[np.ix_(order, order)]), "tau_a")
+        for order in (np.arange(n), *(rng.permutation(n) for _ in range(count)))
     )
     return None if math.isnan(tested) else baseline_of(tested, np.array(shuffled), sign=1)
 

@@ -4,11 +4,9 @@ A module answers one question from the tables. It draws nothing, so it needs no 
 """
 
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
-from embedgeom.report.data import Data
+from embedgeom.report.data import Data, once
 from embedgeom.report.findings import alike, best, changed, explains, predicts, replaces, shape
-from embedgeom.tables.results import RunTables
 
 QUESTIONS = {
     "explains": ("What explains the reference?", explains.answer),
@@ -30,16 +28,11 @@ class Answer(NamedTuple):
     """The first answers the question, and the others add to it."""
 
 
-# A run's report and its terminal both ask.
-_answered: WeakKeyDictionary[RunTables, dict[str, Answer]] = WeakKeyDictionary()
-
-
+@once
 def answers(data: Data) -> dict[str, Answer]:
     """By their names in `QUESTIONS`, those that the tables can answer."""
-    if data.results not in _answered:
-        _answered[data.results] = {
-            name: Answer(question, findings)
-            for name, (question, answer) in QUESTIONS.items()
-            if (findings := list(answer(data)))
-        }
-    return _answered[data.results]
+    return {
+        name: Answer(question, findings)
+        for name, (question, answer) in QUESTIONS.items()
+        if (findings := list(answer(data)))
+    }

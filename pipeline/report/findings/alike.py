@@ -81,7 +81,10 @@ def _likeness(data: Data, pairs: list[Row], measure: str) -> Iterator[str]:
 
 def _chance(data: Data, n_pairs: int, tests: list[Row], unsure: list[Row]) -> str:
     if not tests:
-        return f"{'They were' if n_pairs > 1 else 'It was'} not tested against chance."
+        untested = f"{'They were' if n_pairs > 1 else 'It was'} not tested against chance."
+        if "uncertainty" in (data.setting("jobs") or ()):
+            return untested
+        return f"{untested} The job uncertainty does that."
     shuffles, sample = data.setting("uncertainty.permutations"), ""
     if some := [row for row in tests if row["n_tested"] < data.pair_of(row)["n_units"]]:
         sample = f", on a sample of {max(row['n_tested'] for row in some):,} units"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from embedgeom.report.data import Data, Row
+from embedgeom.report.data import Data, Row, once
 from embedgeom.report.findings.wording import NAMED, listed
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.tables.results import kinds_of_note
@@ -40,6 +40,7 @@ class Limit(NamedTuple):
         return f"{self.job}{' FAILED' * self.is_failure}{about}: {example}{message}"
 
 
+@once
 def limits(data: Data) -> list[Limit]:
     """Failures and doubtful input first, and jobs that did not apply last."""
     found = []

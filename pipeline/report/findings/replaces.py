@@ -58,7 +58,7 @@ def _verdict(pair: Row) -> str:
         return f"{new} can replace {old} without re-indexing: {found}.{sample}"
     advice = "Re-index, or apply the map from fit_map"
     if mapped < _FOUND:
-        advice = "So the map will not do: mend the items that changed, or re-index"
+        advice = "So the map will not do: re-index, or mend any items that changed"
     return (
         f"{new} cannot replace {old} as it is: {found}. Through a fitted map, {_share(mapped)} "
         f"of held-out items are found first (mapped_rank1). {advice}.{sample}"

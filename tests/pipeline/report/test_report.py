@@ -20,7 +20,7 @@ def test_figures_are_written_as_svg_and_pdf(study, tmp_path):
     out = shutil.copytree(study, tmp_path / "out")
     result = CliRunner().invoke(app, ["report", str(out), "--figures", str(tmp_path / "figures")])
     assert result.exit_code == 0
-    names = [figure.name for figure in page.figures(embedgeom.open_results(out))]
+    names = [figure.name for figure in page.figures(embedgeom.open_results(out).for_report)]
     assert len(set(names)) == len(names) > 15
     for name in names:
         tags = [each.tag for each in ElementTree.parse(tmp_path / f"figures/{name}.svg").iter()]

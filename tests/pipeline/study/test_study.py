@@ -97,3 +97,13 @@ def test_a_spaces_own_normalisation_beats_the_studys(load):
 def test_a_study_made_in_python_is_checked_at_once(fields, message):
     with pytest.raises(InputError, match=message):
         Study(**{"space": [{"name": "a", "source": "a.npy"}], **fields})
+
+
+def test_a_spaces_key_can_be_set_for_every_space_but_not_at_the_top_of_a_file(tmp_path):
+    changes = {"kind": "distance", "items": "items.csv", "modality": "face"}
+    spaces = load_study({"a": "a.npy", "b": "b.npy"}, changes).space
+    assert {(space.kind, space.modality) for space in spaces} == {("distance", "face")}
+    assert spaces[1].items[0].endswith("/items.csv")
+    (file := tmp_path / "study.toml").write_text(f'kind = "distance"\n{SPACE}')
+    with pytest.raises(InputError, match=r"Move it into a \[\[space\]\]"):
+        load_study(file)
