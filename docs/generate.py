@@ -1,13 +1,15 @@
-"""Write the reference pages and the typed keywords from the schemas and the jobs: `make docs`."""
+"""Write the reference pages and the typed keywords from the source: `make docs`."""
 
 import json
 import subprocess
 import sys
+import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+import api_reference
 from pydantic import BaseModel, BeforeValidator
 
 from embedgeom.api.keywords import STUDY_KEYWORDS, Call
@@ -15,6 +17,7 @@ from embedgeom.jobs import registry
 from embedgeom.schemas.encoding import Encoding, Preprocess
 from embedgeom.schemas.space import SpaceSpec
 from embedgeom.schemas.study import Study
+from embedgeom.schemas.tables import PAIR, SPACE, VARIANT, Column
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -47,9 +50,8 @@ components = 30
 ```
 
 Paths are relative to the file, or are fsspec URLs. An unknown key is an error. On the command line,
-`--set matching.components=20` replaces any of the study's keys for one run. Of a space's keys,
-`key`, `id`, `label`, `unlabelled`, `values`, `dtype` and `max_similarity` can be set so, for
-every space.
+`--set matching.components=20` replaces any of the study's keys for one run, and
+`--set kind=distance` sets a key of [a space](#a-space) for every space.
 [Methods](methods.md#pairs-and-units) explains how spaces are paired and matched."""
 
 TABLES = """# Result tables
@@ -59,8 +61,10 @@ A run writes each table to one file, `OUT/NAME.parquet`, which
 the versions, the resolved settings, the inputs' hashes, and each step's status and time.
 
 A table has the same columns whichever jobs ran. A value that was not computed is null, never 0 or
-NaN, and if its job ran, `notes` says why. Ids and labels are text, and rates are fractions. The
-columns in bold identify a row."""
+NaN, and if its job ran, `notes` says why. Rates are fractions, and a column is float64 unless its
+type is given. [Questions](questions.md) says how to read the measures.
+
+Most tables begin with some of these strings. With any columns in bold, they identify a row."""
 
 OPTIONS = f'''"""The typed keywords of the one-call functions. Each names the model that defines it.
 
@@ -147,7 +151,10 @@ def study_file() -> Iterator[str]:
         }
         runs_on = " and ".join(name for name, plan in subjects.items() if plan)
         needs = f", with {', '.join(f'`{name}`' for name in job.needs)}" if job.needs else ""
-        yield from (f"### {job.name}", f"{job.summary} It runs on {runs_on}{needs}.")
+        limits = {"rows": job.max_rows, "rows and columns": job.max_rank, "pairs": job.max_pairs}
+        above = " or ".join(f"{most:,} {what}" for what, most in limits.items() if most)
+        named = f" Above {above}, it runs only when named." * bool(above)
+        yield from (f"### {job.name}", f"{job.summary} It runs on {runs_on}{needs}.{named}")
         if job.settings.model_fields:
             yield keys_of(job.settings)
         if paper := job.settings.paper:
@@ -156,22 +163,55 @@ def study_file() -> Iterator[str]:
 
 
 def tables() -> Iterator[str]:
-    every, jobs = registry.tables().values(), registry.jobs().values()
+    jobs, shared = registry.jobs().values(), {**SPACE, **PAIR, **VARIANT}
     yield TABLES
-    yield markdown_table(
-        ["Table", "Holds"], ([f"[`{t.name}`](#{t.name})", t.summary] for t in every)
-    )
-    for table in every:
-        owner = next((job.name for job in jobs if table.name in (t.name for t in job.tables)), "")
+    yield markdown_table(["Column", "Meaning"], ([f"`{n}`", c.meaning] for n, c in shared.items()))
+    for table in registry.tables().values():
+        keys = [name for name, column in table.columns.items() if column == shared.get(name)]
+        begins = f"It has {', '.join(f'`{name}`' for name in keys)}, and:" * bool(keys)
+        owner = next((f"From `{job.name}`." for job in jobs if table in job.tables), "")
         owners = {name: job.name for job in jobs for name in job.columns.get(table.name, ())}
         rows = [
-            [f"**`{name}`**", column.type, "", column.meaning]
-            if name in table.keys
-            else [f"`{name}`", column.type, owners.get(name, owner), column.meaning]
+            [heading(name, column, is_key=name in table.keys), column.meaning]
+            + [owners.get(name, "")] * bool(owners)
             for name, column in table.columns.items()
+            if name not in keys
         ]
-        yield from (f"## {table.name}", table.summary)
-        yield markdown_table(["Column", "Type", "Job", "Meaning"], rows)
+        yield from (f"## {table.name}", " ".join(filter(None, [table.summary, owner, begins])))
+        yield markdown_table(["Column", "Meaning"] + ["Job"] * bool(owners), rows)
+
+
+def heading(name: str, column: Column, *, is_key: bool) -> str:
+    shown = f"**`{name}`**" if is_key else f"`{name}`"
+    return shown if column.type == "float64" else f"{shown} ({column.type})"
+
+
+def questions() -> Iterator[str]:
+    source = tomllib.loads((ROOT / "docs/questions.toml").read_text("utf-8"))
+    declared = {
+        name: (table, job, registry.tables()[table].columns[name].meaning)
+        for table in ("spaces", "pairs")
+        for name, job in registry.measures(table).items()
+    }
+    yield source["opening"].strip()
+    for question in source["question"]:
+        rows, held_in = [], set()
+        for columns, *reading in question["measures"]:
+            (table, job, meaning), *_ = [declared.pop(name) for name in columns.split()]
+            names = ", ".join(f"`{name}`" for name in columns.split())
+            rows.append([f"{names}: {meaning}", f"[{job}]({defined_in(job)}#{job})", *reading])
+            held_in.add(f"`{table}`")
+        yield from (f"## {question['title']}", question["text"].strip())
+        header = f"Column of {' or '.join(sorted(held_in, reverse=True))}"
+        yield markdown_table([header, "Job", "Range", "Chance", "Beware"], rows)
+        yield from filter(None, [question.get("closing", "").strip()])
+    if declared:
+        raise ValueError(f"docs/questions.toml lacks {', '.join(declared)}.")
+
+
+def defined_in(job: str) -> str:
+    pages = ROOT.glob("docs/methods*.md")
+    return next(page.name for page in pages if f"\n## {job}\n" in page.read_text("utf-8"))
 
 
 def type_name(kind: Any) -> str:
@@ -233,7 +273,12 @@ def tidied(source: str) -> str:
 
 
 def files() -> dict[Path, str]:
-    pages = {"docs/study-file.md": study_file(), "docs/tables.md": tables()}
+    pages = {
+        "docs/study-file.md": study_file(),
+        "docs/tables.md": tables(),
+        "docs/questions.md": questions(),
+        "docs/api.md": api_reference.page(),
+    }
     texts = {name: "\n\n".join([*page, f"<!-- {NOTICE} -->\n"]) for name, page in pages.items()}
     texts["pipeline/api/options.py"] = tidied("\n".join(options()))
     return {ROOT / name: text for name, text in texts.items()}

@@ -26,7 +26,7 @@ _AS_GRAPH = {"kind": "graph"}
 
 @spelled_out()
 def neighbor_graph(x: Any, **options: Unpack[typed.GraphOptions]) -> "nx.Graph[Any]":
-    """The adaptive neighbour graph. Nodes are ids or row numbers, and edges have a `length`.
+    """The neighbour graph, in NetworkX. Nodes are ids or row numbers, and edges have a `length`.
 
     Exploring Geometric Representational Alignment through Ollivier Ricci Curvature and Ricci Flow.
 
@@ -65,8 +65,9 @@ def ollivier_ricci(
 def ricci_flow(
     x: Any, length: str | None = None, **options: Unpack[typed.FlowOptions]
 ) -> "nx.Graph[Any]":
-    """A new graph whose nodes have a `community`, and whose edges have a `flow_length`.
+    """The communities of a graph, or of a space's neighbour graph.
 
+    Returns a NetworkX graph whose nodes have a `community`, and whose edges have a `flow_length`.
     Its `graph` dict holds `n_communities`, `modularity` and the other measures, and the table
     `communities`.
 
@@ -107,7 +108,7 @@ def features(
 def heat(
     x: Any, y: Any, length: str | None = None, **options: Unpack[typed.HeatOptions]
 ) -> Measurement:
-    """The heat diffusion distance between two graphs: `heat`, `heat_time` and `heat_se`.
+    """How differently heat spreads over two graphs: `heat`, `heat_time` and `heat_se`.
 
     Hammond and others (2013), Graph Diffusion Distance.
 
@@ -123,7 +124,9 @@ def heat(
 def rsa(
     x: Any, y: Any, length: str | None = None, **options: Unpack[typed.RsaOptions]
 ) -> Measurement:
-    """Correlations of distances: `rsa_direct`, `rsa_geodesic`, `rsa_curvature` and their errors.
+    """How well two spaces' distances correlate: representational similarity analysis.
+
+    Gives `rsa_direct`, `rsa_geodesic` and `rsa_curvature`, each with its `_se`.
 
     Kriegeskorte and others (2008), Representational Similarity Analysis.
 
@@ -138,7 +141,9 @@ def rsa(
 def agreement(
     x: Any, y: Any, length: str | None = None, **options: Unpack[typed.AgreementOptions]
 ) -> Measurement:
-    """`curvature_kl`, `node_curvature_r`, `community_ari` and, with features, `shared_features`.
+    """How far two graphs agree in their curvature and their communities.
+
+    Gives `curvature_kl`, `node_curvature_r`, `community_ari` and, with features, `shared_features`.
 
     Exploring Geometric Representational Alignment through Ollivier Ricci Curvature and Ricci Flow.
 

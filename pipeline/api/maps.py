@@ -16,7 +16,7 @@ from embedgeom.ingest.paths import open_binary
 from embedgeom.jobs.kernels.rows import unit_rows
 from embedgeom.jobs.pairs import maps
 from embedgeom.jobs.pairs.maps import Method
-from embedgeom.schemas.errors import InputError, suggestion
+from embedgeom.schemas.errors import InputError, check_known
 from embedgeom.storage.files import reading, write_whole
 from embedgeom.storage.urls import Location, redacted
 
@@ -47,7 +47,10 @@ class VectorMap:
         return (self._prepared(vectors, len(axes)) - mean) @ axes
 
     def save(self, path: Location) -> None:
-        """Write a NumPy `.npz` file of plain arrays, which any language can apply."""
+        """Write a NumPy `.npz` file of plain arrays, which any language can apply.
+
+        It holds `matrix`, `offset`, `method`, `normalize` and the arrays of `canonical`.
+        """
         arrays: dict[str, Any] = {**vars(self), **self.canonical}
         del arrays["canonical"]
         np.savez(buffer := io.BytesIO(), **arrays)
@@ -73,8 +76,10 @@ def fit_map(
 ) -> VectorMap:
     """The map that best sends each vector of x to the same unit's in y. Rows are used as given.
 
-    `orthogonal` only rotates and reflects, and `linear` is least squares. `cca` centres both sides
-    and predicts y from x's leading canonical coordinates: `components` of them, or all.
+    `orthogonal` only rotates and reflects, so it keeps all distances unless y is narrower. `linear`
+    is least squares, with no offset. Where the rows leave them open, the first is the nearest to
+    the identity and the second the smallest. `cca` centres both sides and predicts y from x's
+    leading canonical coordinates: `components` of them, or all.
 
     Schönemann (1966), A Generalized Solution of the Orthogonal Procrustes Problem.
     Hotelling (1936), Relations between Two Sets of Variates.
@@ -83,9 +88,7 @@ def fit_map(
     >>> quarter_turn.transform([2, 1]).round(6).tolist()
     [-1.0, 2.0]
     """
-    if method not in get_args(Method):
-        hint = suggestion(str(method), get_args(Method))
-        raise InputError(f"fit_map has no method {method!r}. {hint}")
+    check_known([str(method)], get_args(Method), "fit_map has no method {!r}.")
     if components is not None and (method != "cca" or components < 1):
         raise InputError('components needs method = "cca", and must be 1 or more.')
     normalize = options.setdefault("normalize", "none")

@@ -31,8 +31,8 @@ def knn(
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """The exact Euclidean distances to each row's k nearest other rows, and their indices.
 
-    With `queries`, they are to each query's k nearest rows of `x`. Rows are used as given. Ties
-    go to the lower row.
+    Both are n x k, nearest first. With `queries`, they are to each query's k nearest rows of `x`,
+    and always exact. Rows are used as given. Ties go to the lower row.
 
     >>> distances, indices = knn([[0.0], [1.0], [5.0]], k=1)
     >>> distances.ravel().tolist(), indices.ravel().tolist()
@@ -57,9 +57,10 @@ def knn(
 
 @spelled_out()
 def dimension(x: Any, **options: Unpack[typed.DimensionOptions]) -> Measurement:
-    """Intrinsic dimension: `id_mle`, `id_twonn`, `id_pca` and, with labels, `id_labels`.
+    """In how many directions the rows vary: their intrinsic dimension.
 
-    Its tables are `points`, `dimensions` and `scales`.
+    Gives `id_mle`, `id_twonn`, `id_pca`, with labels `id_labels`, and the tables `points`,
+    `dimensions` and `scales`.
 
     Levina and Bickel (2004), Maximum Likelihood Estimation of Intrinsic Dimension.
     Facco and others (2017), Estimating the Intrinsic Dimension of Datasets by a Minimal
@@ -74,10 +75,11 @@ def dimension(x: Any, **options: Unpack[typed.DimensionOptions]) -> Measurement:
 
 @spelled_out()
 def curvature(x: Any, **options: Unpack[typed.CurvatureOptions]) -> Measurement:
-    """Extrinsic curvature: `mean_curvature` and its `_se`, `scalar_curvature`, the table `points`.
+    """How sharply the surface on which the rows lie bends: its extrinsic curvature.
 
-    Noise does not add to it, unless `method="pointwise"`, which follows
-    Upadhyay (2026), Riemannian Geometry of Multimodal Biometric Embedding Spaces.
+    Gives `mean_curvature` with its `_se`, `excess_curvature`, `scalar_curvature`, the job's other
+    columns, and the table `points`. Noise does not add to it, unless `method="pointwise"`, which
+    follows Upadhyay (2026), Riemannian Geometry of Multimodal Biometric Embedding Spaces.
 
     >>> sphere = np.random.default_rng(0).normal(size=(2000, 3))
     >>> round(curvature(sphere).mean_curvature, 1)
@@ -90,7 +92,7 @@ def curvature(x: Any, **options: Unpack[typed.CurvatureOptions]) -> Measurement:
 def compactness(
     x: Any, labels: ArrayLike | None = None, **options: Unpack[typed.CompactnessOptions]
 ) -> Measurement:
-    """Cosine distances within labels (`intra`) and between them (`inter`); `compactness_gap`.
+    """How tight labels are (`intra`), how far apart (`inter`), and the `compactness_gap`.
 
     Upadhyay (2026), Riemannian Geometry of Multimodal Biometric Embedding Spaces.
 
@@ -103,7 +105,7 @@ def compactness(
 
 @spelled_out()
 def spectrum(x: Any, **options: Unpack[typed.SpectrumOptions]) -> Measurement:
-    """The neighbour graph's Laplacian: `spectral_gap`, `n_components`, and the table `spectra`.
+    """How well connected the neighbour graph is: `spectral_gap`, `n_components` and `spectra`.
 
     Belkin and Niyogi (2003), Laplacian Eigenmaps for Dimensionality Reduction and Data
     Representation.
@@ -142,7 +144,9 @@ def id_mismatch(x: Any, y: Any, **options: Unpack[typed.DimensionOptions]) -> fl
 
 @spelled_out()
 def cka(x: Any, y: Any, *, debiased: bool = False, **options: Unpack[typed.CkaOptions]) -> float:
-    """Linear centred kernel alignment, of vectors or of distance matrices.
+    """How alike two spaces of the same items are, by linear centred kernel alignment.
+
+    They may be vectors or distance matrices. `debiased` makes it about 0 for unrelated spaces.
 
     Kornblith and others (2019), Similarity of Neural Network Representations Revisited.
 
@@ -155,8 +159,9 @@ def cka(x: Any, y: Any, *, debiased: bool = False, **options: Unpack[typed.CkaOp
 
 @spelled_out()
 def gw(x: Any, y: Any, **options: Unpack[typed.GwOptions]) -> Measurement:
-    """Entropic Gromov-Wasserstein distance: `gw`, `gw_independent` and `gw_converged`.
+    """How unlike two spaces' distances are, under the best soft pairing of their rows.
 
+    Gives the entropic Gromov-Wasserstein distance `gw`, `gw_independent` and `gw_converged`.
     `coupling[i, j]` is the mass that goes from the unit `units_x[i]` to `units_y[j]`. Units are
     ids, labels or row numbers, in their source's order. Above `max_units`, they are the first
     sample's. With `match="none"` the spaces need no rows in common, and may differ in size.
@@ -229,8 +234,9 @@ def procrustes(x: Any, y: Any, **options: Unpack[typed.ProcrustesOptions]) -> fl
 
 @spelled_out()
 def similarity(x: Any, y: Any, **options: Unpack[typed.SimilarityOptions]) -> Measurement:
-    """`distance_correlation`, `second_order_cosine`, `aligned_cosine`, `svcca` and `imbalance`.
+    """How alike two spaces of the same items are, by five further measures.
 
+    Gives `distance_correlation`, `second_order_cosine`, `aligned_cosine`, `svcca` and `imbalance`.
     `imbalance` is from x to y, and `imbalance_reverse` from y to x. What is sampled has an `_se`.
 
     Székely and others (2007), Measuring and Testing Dependence by Correlation of Distances.

@@ -9,7 +9,10 @@ from embedgeom.api.one_call import Measurement, measure
 
 @spelled_out()
 def health(x: Any, **options: Unpack[typed.HealthOptions]) -> Measurement:
-    """`effective_rank`, `participation_ratio`, `mean_cosine`, `hub_skewness`; `points.outlier`.
+    """Whether a space has collapsed, lies in a narrow cone, or has hubs and outliers.
+
+    Gives `effective_rank`, `participation_ratio`, `mean_cosine`, `hub_skewness` and, in the table
+    `points`, `outlier`.
 
     Garrido and others (2023), RankMe: Assessing the Downstream Performance of Pretrained
     Self-Supervised Representations by Their Rank.
@@ -63,7 +66,9 @@ def compatibility(x: Any, y: Any, **options: Unpack[typed.CompatibilityOptions])
 
 @spelled_out()
 def changes(x: Any, y: Any, **options: Unpack[typed.ChangesOptions]) -> Measurement:
-    """The table `changes`: each `unit`'s `neighbor_overlap`, `residual` and `ricci_change`.
+    """Which items changed most from the old vectors x to the new vectors y.
+
+    The table `changes` has each `unit`'s `neighbor_overlap`, `residual` and `ricci_change`.
 
     Hamilton and others (2016), Diachronic Word Embeddings Reveal Statistical Laws of Semantic
     Change.

@@ -50,6 +50,7 @@ def test_the_example_study_file_is_valid(tmp_path):
     assert [space.name for space in load_study(tmp_path / "study.toml").space] == ["clip", "wavlm"]
 
 
-def test_the_python_page_names_everything_public():
-    page = (ROOT / "docs/python.md").read_text()
-    assert not [name for name in embedgeom.__all__ if not re.search(rf"[`.]{name}\b", page)]
+def test_the_reference_describes_everything_public():
+    page = (ROOT / "docs/api.md").read_text()
+    assert {*re.findall(r"^### (.*)", page, re.MULTILINE), "__version__"} == {*embedgeom.__all__}
+    assert all(getattr(embedgeom, name).__doc__ for name in embedgeom.__all__)

@@ -8,7 +8,8 @@ from support.source import ROOT
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
 
 
-def test_the_generated_pages_are_current():
+def test_the_generated_pages_are_current(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs")
     files = runpy.run_path(str(ROOT / "docs/generate.py"))["files"]()
     stale = [path.name for path, text in files.items() if path.read_text("utf-8") != text]
     assert not stale, "run `make docs`"

@@ -16,6 +16,7 @@ from PIL import Image
 
 import embedgeom
 from embedgeom.cli import app
+from embedgeom.demo import demo_study
 from embedgeom.ingest.contents import Request
 from embedgeom.ingest.stored import read_space
 from embedgeom.schemas.encoding import Encoding
@@ -98,10 +99,18 @@ def test_the_readme():
     for name, values in zip(("clip", "wavlm"), views(2), strict=True):
         np.save(f"{name}.npy", values)
     write_items("items.csv", range(80))
-    shell(code("README.md", "sh")[1])
+    (commands,) = code("README.md", "sh")
+    start = re.search(r"`(embedgeom init .*?)`", (ROOT / "README.md").read_text())[1]
+    shell(re.sub(r"embedgeom demo.*", "", commands) + start)
     assert embedgeom.open_results("results").table("pairs").matched_on.tolist() == ["item"]
     assert [space.name for space in load_study("study.toml").space] == ["clip", "wavlm"]
     assert python(*code("README.md", "python"))["indices"].shape == (500, 50)
+
+
+def test_the_readme_quotes_the_demo():
+    results = embedgeom.run(demo_study("out"), jobs=["retrieval", "verification"])
+    (quoted,) = code("README.md", "text")
+    assert quoted.split() == " ".join(["Which space is best?", *results.findings]).split()
 
 
 @pytest.mark.usefixtures("results")
