@@ -54,16 +54,28 @@ class Frame(Record):
             values = stored[where]
         return kernels.centred(values, context.to_device(self.mean), self.scale)[0]
 
+    def whole(self, context: Context, dtype: str) -> tuple[Any, Any]:
+        """All the rows and their squared lengths, with no second copy on the way."""
+        rows, squares = context.xp.empty((self.n, self.width), dtype), context.xp.empty(self.n)
+        for chunk in self.values.chunks:
+            rows[chunk], squares[chunk] = next(self.tiles(context, chunk, self.n, dtype))
+        return rows, squares
+
     def tiles(
         self, context: Context, rows: slice, size: int, dtype: str = "float64"
     ) -> Iterator[tuple[Any, Any]]:
         """The same `size` rows at a time, with their squared lengths."""
         mean, (first, last, _) = context.to_device(self.mean), rows.indices(self.n)
         span = size * max(1, _READ_BYTES // (size * self.values.row_bytes))
-        for start in range(first, last, span):
-            values = context.to_device(self.values, slice(start, min(start + span, last)))
+        while first < last:
+            # A read that spans stored parts is copied, so only the tile on their border does.
+            _, piece = next(self.values.pieces(first, last))
+            count = piece.stop - piece.start
+            count = min(span, count if first + count == last else count - count % size or size)
+            values = context.to_device(self.values, slice(first, min(first + count, last)))
             for at in range(0, len(values), size):
                 yield kernels.centred(values[at : at + size], mean, self.scale, dtype)
+            first += count
 
 
 class Moments(Record):
@@ -126,6 +138,8 @@ def _runs(blocks: list[slice]) -> list[list[slice]]:
 @step("moments", version=1)
 def _frame(layout: Layout, space: Prepared) -> Rounds[Frame]:
     runs = _runs(layout.blocks_of(space.values, 2 * space.values.row_bytes))
+    if len(runs) == 1:
+        return (yield from single_shard(_frame_at_once, space, runs[0]))
     origin = yield from single_shard(_first_row, space.values)
     sums = yield [Shard(_sum_offsets, space.values, origin, run) for run in runs]
     return (yield from single_shard(_centre, space, origin, sums))
@@ -135,6 +149,11 @@ def _frame(layout: Layout, space: Prepared) -> Rounds[Frame]:
 def _frame_at_zero(context: Context, space: Prepared) -> Frame:
     zero = context.write(np.zeros(space.values.shape[1]))
     return Frame(space.values, zero, unit_scale(space.magnitude))
+
+
+def _frame_at_once(context: Context, space: Prepared, blocks: list[slice]) -> Frame:
+    origin = _first_row(context, space.values)
+    return _centre(context, space, origin, [_sum_offsets(context, space.values, origin, blocks)])
 
 
 def _first_row(context: Context, values: Array) -> NDArray[Any]:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -135,13 +135,15 @@ def digest(value: Any) -> str:
 
 def stored_paths(value: Any) -> Iterator[str]:
     """Every Zarr array that a result points to."""
-    if isinstance(value, Part):
-        if value.path is not None:
-            yield value.path
-    elif isinstance(value, Record | Mapping | list | tuple):
-        fields = _fields_of(value) if isinstance(value, Record) else value
-        for field in fields.values() if isinstance(fields, Mapping) else fields:
-            yield from stored_paths(field)
+    pending = [value]
+    while pending:
+        if isinstance(value := pending.pop(), Part):
+            if value.path is not None:
+                yield value.path
+        elif isinstance(value, list | tuple):
+            pending += reversed(value)
+        elif isinstance(value, Record | dict):
+            pending += reversed((value if isinstance(value, dict) else _fields_of(value)).values())
 
 
 def _fields_of(record: Record) -> dict[str, Any]:

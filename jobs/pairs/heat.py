@@ -41,7 +41,7 @@ def of(pair: Pair) -> Step | Call:
     pair.require("vectors", "distance", "graph", units=3)
     settings, n = pair.config[HeatSettings], pair.n
     if n <= settings.exact_units:
-        return _exact(modes(pair.a), modes(pair.b)).costing(memory=32 * n**2, flops=2 * n**3)
+        return _exact(modes(pair.a), modes(pair.b)).costing(memory=32 * n**2, flops=1.5 * n**3)
     a, b = ((graph.edges(side), ricci.curvatures(side)) for side in (pair.a, pair.b))
     n_edges = graph.likely_edges(pair.a)
     return _estimate(*a, *b, settings.probes, pair.config.seed).costing(
@@ -52,18 +52,18 @@ def of(pair: Pair) -> Step | Call:
 @once_a_space
 def modes(space: Space) -> Step:
     decomposed = _decompose(graph.edges(space), ricci.curvatures(space))
-    return decomposed.costing(memory=40 * space.n**2, flops=12 * space.n**3)
+    return decomposed.costing(memory=40 * space.n**2, flops=5 * space.n**3)
 
 
 def _laplacian(context: Context, edges: Edges, solved: Curvatures) -> Any:
     return kernels.curvature_laplacian(edges.read(context), context.read(solved.curvature))
 
 
-@step("heat", version=1, dense=True)
+@step("heat", version=2, dense=True)
 def _decompose(context: Context, edges: Edges, solved: Curvatures) -> HeatModes:
-    laplacian = context.xp.asarray(_laplacian(context, edges, solved).toarray())
+    laplacian = _laplacian(context, edges, solved)
     context.use_idle_cores()
-    return HeatModes(*map(context.write, context.xp.linalg.eigh(laplacian)))
+    return HeatModes(*map(context.write, kernels.modes(laplacian, context.xp)))
 
 
 @batched("heat", version=1, dense=True)

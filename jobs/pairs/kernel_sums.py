@@ -99,8 +99,7 @@ def _measure(layout: Layout, frame: Frame) -> Rounds[Kernel]:
 
 
 def _store_gram(context: Context, of: Kernel) -> Kernel:
-    n = of.frame.n
-    rows, squares = next(of.frame.tiles(context, slice(0, n), n, of.dtype))
+    rows, squares = of.frame.whole(context, of.dtype)
     context.use_idle_cores()
     gram = rows @ rows.T
     sums = kernels.squared_norm(gram), float(squares @ squares), float(squares.sum())

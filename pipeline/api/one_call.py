@@ -1,5 +1,6 @@
 """Running one job on arrays in memory: the same steps as in a study, with nothing written."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from embedgeom.api.keywords import STUDY_KEYWORDS, Call
 from embedgeom.execution import cluster
 from embedgeom.execution.engine import Engine
+from embedgeom.execution.pool import Inline
 from embedgeom.execution.worker import Failure, ShardContext, Skipped
 from embedgeom.ingest import open_sources
 from embedgeom.ingest.formats.memory import is_instance
@@ -35,6 +37,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SPACE_OPTIONS = {"labels", *SpaceSpec.model_fields} - {"source"}
+
+# Fewer values are checked sooner than a thread starts.
+_SHARED_VALUES = 2**21
 
 
 class MeasureWarning(UserWarning):
@@ -128,7 +133,8 @@ def session(job: str, sources: Mapping[str, Any], options: Mapping[str, Any]) ->
     for source, labels in zip(opened, given, strict=True):
         _check_index(labels, source)
     with bare_session(hardware, study.chunk_rows) as bare:
-        scans = scan(opened, bare.engine.workers.executor, hashed=False)
+        is_small = sum(math.prod(source.rows.shape) for source in opened) < _SHARED_VALUES
+        scans = scan(opened, Inline() if is_small else bare.engine.workers.executor, hashed=False)
         made = [
             make_space(spec, source, found, variant.config)
             for spec, source, found in zip(study.space, opened, scans, strict=True)

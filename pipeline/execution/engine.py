@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -17,7 +17,7 @@ from embedgeom.execution.batches import batch_rounds
 from embedgeom.execution.cluster import Workers
 from embedgeom.execution.owners import owner
 from embedgeom.execution.parcels import Post
-from embedgeom.execution.pool import Pool
+from embedgeom.execution.pool import Inline, Pool
 from embedgeom.execution.worker import Failure, Report, ShardContext, Skipped, call_step, run_shard
 from embedgeom.jobs.steps import Device, Layout, NotApplicable, Rounds, Shard, Step, single_shard
 from embedgeom.planning.batches import Batch
@@ -29,6 +29,9 @@ from embedgeom.storage.store import Store, step_folder
 # Long enough for a queue or an autoscaler to replace the workers.
 SECONDS_WITHOUT_WORKERS = 900.0
 _SECONDS_BETWEEN_CHECKS = 2.0
+
+# A few milliseconds of work, of which a second thread would save less than it costs.
+_SMALLEST_SHARED_FLOPS = 2e8
 
 
 @dataclass
@@ -73,6 +76,7 @@ class _Running:
     share_left: float = 1
     """Of the step's weight, what progress does not show yet."""
     share_a_shard: float = 0
+    has_rounds: bool = True
 
 
 Observer = Callable[[Step, float], None]
@@ -178,6 +182,10 @@ class _Pass:
         dense = self.workers.cards.choose([node.step for node in nodes], self.workers)
         self.dense = {step.key: step for step in dense}
         self.host, self.cards = _Lane(self.workers), _Lane(None)
+        # A run's own thread stays free to answer signals and show progress. A lone call's need not.
+        self.may_work = not self.store.is_lasting and self.workers.client is None
+        if self.may_work and sum(node.step.flops for node in nodes) < _SMALLEST_SHARED_FLOPS:
+            self.host = _Lane(Pool(Inline(), replace(self.workers.resources, slots=1, cores=1)))
         for priority, count in enumerate(self.blockers):
             if not count:
                 self._make_ready(priority)
@@ -284,14 +292,16 @@ class _Pass:
             committed = self.store.load_all(node.shard_folder)
             running = _Running(node, priority, lane, rounds, committed, Effort(calls=due))
         else:
-            running = _Running(node, priority, lane, single_shard(call_step, step.kind, arguments))
+            rounds = single_shard(call_step, step.kind, arguments)
+            running = _Running(node, priority, lane, rounds, has_rounds=False)
         running.work.device = pool.resources.device
         self._advance(running, None)
 
     def _advance(self, running: _Running, results: list[Any] | None) -> None:
         """Hand a step its round's results, and queue its next round."""
         while not running.waiting:
-            running.written.update(stored_paths(results))
+            if results and running.has_rounds:
+                running.written.update(stored_paths(results))
             try:
                 shards = next(running.rounds) if results is None else running.rounds.send(results)
             except StopIteration as stop:
@@ -315,15 +325,18 @@ class _Pass:
     def _submit(self, pool: Pool, running: _Running, position: int, shard: Shard) -> None:
         if running.is_over:
             return
-        node = running.node
+        node, lane = running.node, running.lane
         context = ShardContext(self.store, pool.resources, node.step.key)
-        is_resumable = self.store.is_lasting and _has_rounds(node)
+        is_resumable = self.store.is_lasting and running.has_rounds
         record = f"{node.shard_folder}/{shard.key}" if is_resumable else None
         task: Callable[[], Report] = partial(run_shard, shard, context, record)
         if pool.client is not None and self.engine.post is not None:
             task = self.engine.post.pack(task)
-        own = owner(position, len(running.results), pool.count, pool.slots)
-        future = pool.submit(task, -running.priority, running.lane.homes.get(node.step.key, own))
+        if self.may_work and not (self.in_flight or self.dense or lane.ready or lane.queued):
+            future = Inline().submit(task)
+        else:
+            own = owner(position, len(running.results), pool.count, pool.slots)
+            future = pool.submit(task, -running.priority, lane.homes.get(node.step.key, own))
         self._count(running, 1)
         self.in_flight[future] = running, position
         future.add_done_callback(self.finished.put)
@@ -366,10 +379,10 @@ class _Pass:
 
     def _tidy(self, running: _Running, result: Any) -> None:
         """Delete what only the step's own later rounds needed."""
-        if _has_rounds(running.node):
+        if running.has_rounds:
             self.store.forget_all(running.node.shard_folder)
         own = step_folder(running.node.step.key)
-        for path in running.written.difference(stored_paths(result)):
+        for path in running.written and running.written.difference(stored_paths(result)):
             if path.startswith(own):
                 self.store.delete(path)
 

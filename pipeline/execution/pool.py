@@ -62,6 +62,15 @@ class Pool:
         return f"{self.slots} CPU core{'s' * (self.slots > 1)}"
 
 
+class Inline(Executor):
+    """Runs each task at once in the calling thread, where a handover would cost more."""
+
+    def submit[**P, T](self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_result(fn(*args, **kwargs))
+        return future
+
+
 @contextmanager
 def threads(resources: Resources, card: Card | None = None) -> Iterator[Pool]:
     executor = ThreadPoolExecutor(resources.slots, "embedgeom")

@@ -6,6 +6,7 @@ import numpy as np
 
 from embedgeom.jobs.kernels.arrays import namespace, sparse_on, to_host
 from embedgeom.jobs.kernels.graphs.graph import Graph
+from embedgeom.jobs.kernels.linalg import single_eigh
 from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
 
 TIMES = np.logspace(-2, 2, 100)
@@ -13,6 +14,9 @@ TIMES = np.logspace(-2, 2, 100)
 # How far a polynomial may stray from exp(-t x), which is at most 1.
 _TOLERANCE = 1e-7
 _TERMS_A_PRODUCT = 16
+
+_FEWEST_FOR_FLOAT32 = 1000
+_VECTORS_A_PRODUCT = 64
 
 PROBE_VECTORS = 128
 """At most this many vectors of working memory go with each probe."""
@@ -27,15 +31,38 @@ def curvature_laplacian(graph: Graph, curvature: Floats) -> Any:
     return (diags_array(graph.node_sums(conductance), dtype=float) - half - half.T).tocsr()
 
 
+def modes(laplacian: Any, xp: Any) -> tuple[Tensor, Tensor]:
+    """The eigenvalues of a sparse Laplacian, and its eigenvectors as columns."""
+    n = laplacian.shape[0]
+    if xp is not np or not _FEWEST_FOR_FLOAT32 <= n <= single_eigh.MOST_ROWS:
+        rates, shapes = xp.linalg.eigh(xp.asarray(laplacian.toarray()))
+        return rates, shapes
+    shapes = single_eigh.eigenvectors(laplacian.astype(np.float32).toarray("C")).T
+    # Late times magnify an eigenvalue's error. A Rayleigh quotient has the square of its vector's.
+    rates = np.empty(n)
+    for at in range(0, n, _VECTORS_A_PRODUCT):
+        some = np.ascontiguousarray(shapes[:, at : at + _VECTORS_A_PRODUCT], np.float64)
+        squares = np.einsum("ij,ij->j", some, some)
+        rates[at : at + _VECTORS_A_PRODUCT] = (
+            np.einsum("ij,ij->j", some, laplacian @ some) / squares
+        )
+    return rates, shapes
+
+
 def exact_distances(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> Floats:
-    """The distance at each of `TIMES`, from each Laplacian's eigenvalues and eigenvectors."""
+    """The distance at each of `TIMES`, from each Laplacian's eigenvalues and eigenvectors.
+
+    It sums (decay_a[i] - decay_b[j])^2 * overlap[i, j]. Every term is positive, so the
+    eigenvectors' rounding shrinks with the distance, however alike the graphs are.
+    """
     xp = namespace(a[1])
     decay_a, decay_b = (xp.exp(-xp.asarray(TIMES)[:, None] * values) for values, _ in (a, b))
-    overlap = (a[1].T @ b[1]) ** 2
-    own = (decay_a**2 + decay_b**2).sum(axis=1)
-    distances = to_host(own - 2 * ((decay_a @ overlap) * decay_b).sum(axis=1))
+    overlap = (a[1].T @ b[1]).astype(np.float64, copy=False)
+    overlap *= overlap
+    own = to_host(decay_a**2 @ overlap.sum(axis=1) + decay_b**2 @ overlap.sum(axis=0))
+    distances = own - 2 * to_host(((decay_a @ overlap) * decay_b).sum(axis=1))
     # What is left of equal terms is rounding.
-    return np.where(distances > 1e-12 * to_host(own), distances, 0.0)
+    return np.where(distances > 1e-10 * own, distances, 0.0)
 
 
 def shuffled_distances(rates_a: Floats, rates_b: Floats) -> Floats:

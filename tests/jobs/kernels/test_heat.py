@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
+from embedgeom.jobs.kernels.graphs import heat
 from embedgeom.jobs.kernels.graphs.heat import (
     TIMES,
     curvature_laplacian,
@@ -41,3 +42,19 @@ def test_a_full_basis_of_probes_gives_the_exact_distances(laplacians, by_expm, n
     distances, bounds = probed_distances(*laplacians, np.eye(40), TIMES[:n_times])
     np.testing.assert_allclose(distances.sum(axis=0), by_expm[:n_times], rtol=1e-5)
     assert bounds.sum() >= by_expm[n_times - 1 :].max()
+
+
+@pytest.mark.parametrize("n_changed", [0, 1, 300])
+def test_float32_eigenvectors_keep_the_distance_however_small_it_is(monkeypatch, n_changed):
+    monkeypatch.setattr(heat, "_FEWEST_FOR_FLOAT32", 0)
+    parts = nx.barabasi_albert_graph(200, 5, seed=0), nx.path_graph(60)
+    networks = [nx.disjoint_union_all(parts) for _ in range(2)]
+    networks[1].remove_edges_from(list(networks[1].edges)[:n_changed])
+    graphs = map(from_networkx, networks)
+    both = [curvature_laplacian(graph, np.zeros(len(graph.length))) for graph in graphs]
+    a, b = (heat.modes(each, np) for each in both)
+    assert a[1].dtype == np.float32
+    found = exact_distances(a, b)
+    expected = exact_distances(*(np.linalg.eigh(each.toarray()) for each in both))
+    assert found.argmax() == expected.argmax()
+    assert abs(found - expected).max() <= 2e-6 * np.sqrt(expected.max())
