@@ -24,6 +24,7 @@ SOURCES = [
     "tests/conftest.py",
     "tests/support",
     "tests/jobs/test_devices.py",
+    "tests/jobs/search/test_approximate.py",
     "tests/jobs/kernels/test_search_cuda.py",
 ]
 

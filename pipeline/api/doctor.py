@@ -29,7 +29,7 @@ from embedgeom.tables.partitions import Partition
 TOLERANCE = 1e-4
 
 _PACKAGES = ("embedgeom", "numpy", "scipy", "numba", "dask", "distributed", "zarr", "pyarrow")
-_OPTIONAL = ("cupy", "dask-cuda", "cudf", "dask-cudf", "cuml", "faiss")
+_OPTIONAL = ("cupy", "dask-cuda", "cudf", "dask-cudf")
 
 # Enough for the sparse eigensolver, which smaller graphs do not reach.
 _ROWS = 800
@@ -66,6 +66,11 @@ def _queries(**options: Any) -> Values:
     return np.hstack(knn(x[100:], _K, queries=x[:100], **options))
 
 
+def _approximate(**options: Any) -> Values:
+    x = np.random.default_rng(0).normal(size=(3 * _ROWS, 6))
+    return np.hstack(knn(x, _K, method="approximate", probes=2, **options))
+
+
 def _tables(device: Device, **options: Any) -> Values:
     """Some edges, through the device's DataFrames and back, and their summary."""
     values = {"source": np.arange(9) // 2, "target": np.arange(9), "ricci": _spaces()[0][:9, 0]}
@@ -90,6 +95,7 @@ CHECKS: dict[str, Callable[..., Values]] = {
         {"method": "pointwise", "k": _K, "m": 3},
     ),
     "queries": _queries,
+    "approximate": _approximate,
     "compactness": Check("compactness", ("intra", "inter"), 1, _LABELLED),
     "verification": Check("verification", ("verification_eer", "min_dcf"), 1, _LABELLED),
     "retrieval": Check("retrieval", ("rank1", "mean_ap"), 1, _LABELLED),

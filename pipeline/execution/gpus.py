@@ -86,7 +86,7 @@ def working() -> Iterator[None]:
         _slots,
         # On the default stream, threads would run one after another.
         _stream(cupy, threading.get_ident()),
-        # Loading cuDF or cuML swaps the process's allocator for one without a pool.
+        # Loading cuDF swaps the process's allocator for one without a pool.
         cupy.cuda.using_allocator(cupy.get_default_memory_pool().malloc),
         # Or CuPy's linear algebra would fail in silence.
         import_module("cupyx").errstate(linalg="raise"),
