@@ -1,4 +1,4 @@
-"""Scores from 16-bit integer products, which AVX-512 VNNI does at twice the rate of float32.
+"""Scores from 16-bit integer products, which AVX2 and VNNI do at up to twice the rate of float32.
 
 Each row is rounded to integers times a step of its own. The rounded rows' distance D is then
 exact but for float32 rounding, and the true one is at least D - e, with e the sum of the two rows'
@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 
 from embedgeom.jobs.kernels.compiled import vector_kernel
 from embedgeom.jobs.kernels.machine_code import cpu_features
-from embedgeom.jobs.kernels.simd.instructions import UNDERFLOW, aligned, broadcast, inlined
+from embedgeom.jobs.kernels.simd.instructions import UNDERFLOW, aligned, broadcast, call, inlined
 from embedgeom.jobs.kernels.types import Floats, Ints
 
 # The product instruction is written as assembly, because its LLVM name changes between versions.
@@ -27,8 +27,10 @@ binding.initialize_native_asmparser()
 # Rows are interleaved in groups, so that one load gets two columns of each row of a group.
 GROUP = 16
 
-# Eight rows against three groups fill 24 of the 32 registers with sums.
-_ROWS, _GROUPS = 8, 3
+_HAS_VNNI = "avx512vnni" in cpu_features()
+
+# A block is some rows against some vectors of other rows. Its sums stay in registers.
+_ROWS, _VECTORS, _LANES = (8, 3, 16) if _HAS_VNNI else (4, 2, 8)
 
 # Columns are summed a slab at a time, which keeps a wide row's integers as large as a narrow one's.
 SLAB = 1024
@@ -41,7 +43,9 @@ _WIDEST = 8192
 
 
 def is_suitable(width: int) -> bool:
-    return width <= _WIDEST and "avx512vnni" in cpu_features()
+    # With AVX-512 but no VNNI, float32 has twice the lanes that these products would.
+    has_only_avx2 = "avx2" in cpu_features() and "avx512f" not in cpu_features()
+    return width <= _WIDEST and (_HAS_VNNI or has_only_avx2)
 
 
 def empty_groups(n_padded: int, n_rows: int, width: int) -> Ints:
@@ -99,23 +103,31 @@ def quantise(
 def fill_tile(tile: Floats, a: Any, first_a: int, b: Any, first_b: int) -> None:
     """The scores of two panels' rows, from these first ones on."""
     for pair in range(0, a.values.shape[1], SLAB // 2):
-        for column in range(0, tile.shape[1], _GROUPS * GROUP):
+        for column in range(0, tile.shape[1], _VECTORS * _LANES):
             for line in range(0, len(tile), _ROWS):
                 i, j = first_a + line, first_b + column
                 _score_block(
                     tile[line:, column:],
                     a.values[i // GROUP, pair : pair + SLAB // 2, i % GROUP :],
-                    b.values[j // GROUP :, pair:],
+                    b.values[j // GROUP :, pair:, j % GROUP :],
                     (a.floors[i:], a.steps[i:], b.floors[j:], b.steps[j:]),
                     pair == 0,
                 )
 
 
+def _multiply_add(builder: Any, sums: Any, a: Any, b: Any) -> Any:
+    """To each 32-bit sum, add the products of two pairs of 16-bit integers."""
+    if _HAS_VNNI:
+        kind = ir.FunctionType(sums.type, [sums.type] * 3)
+        return builder.asm(kind, "vpdpwssd $3, $2, $0", "=v,0,v,v", [sums, a, b], False)
+    halves = [builder.bitcast(each, ir.VectorType(ir.IntType(16), 2 * _LANES)) for each in (a, b)]
+    return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, *halves))
+
+
 def _emit_block(typing: Any, out: Any, left: Any, right: Any, factors: Any, is_first: Any) -> Any:
     """Take one slab's products from the scores so far or, for the first, from the rows' floors."""
-    words, floats = ir.VectorType(ir.IntType(32), GROUP), ir.VectorType(ir.FloatType(), GROUP)
-    multiply_add = ir.FunctionType(words, [words] * 3)
-    places = [(row, group) for row in range(_ROWS) for group in range(_GROUPS)]
+    words, floats = ir.VectorType(ir.IntType(32), _LANES), ir.VectorType(ir.FloatType(), _LANES)
+    places = [(row, part) for row in range(_ROWS) for part in range(_VECTORS)]
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def view(kind: Any, value: Any) -> Any:
@@ -142,30 +154,27 @@ def _emit_block(typing: Any, out: Any, left: Any, right: Any, factors: Any, is_f
         with cgutils.for_range(builder, pairs) as loop:
             offset = times(loop.index, GROUP)
             others = [
-                vector(at(groups.data, times(group_length, group), offset), words)
-                for group in range(_GROUPS)
+                vector(at(groups.data, times(group_length, group), offset, lane), words)
+                for group, lane in (divmod(part * _LANES, GROUP) for part in range(_VECTORS))
             ]
             for row in range(_ROWS):
-                own = broadcast(builder, builder.load(at(rows.data, offset, row)), GROUP)
-                for group, other in enumerate(others):
-                    operands = [builder.load(sums[row, group]), own, other]
-                    added = builder.asm(
-                        multiply_add, "vpdpwssd $3, $2, $0", "=v,0,v,v", operands, False
-                    )
-                    builder.store(added, sums[row, group])
+                own = broadcast(builder, builder.load(at(rows.data, offset, row)), _LANES)
+                for part, other in enumerate(others):
+                    added = _multiply_add(builder, builder.load(sums[row, part]), own, other)
+                    builder.store(added, sums[row, part])
 
         floors_a, steps_a, floors_b, steps_b = (
             view(factors.dtype, each).data for each in cgutils.unpack_tuple(builder, args[3])
         )
-        for row, group in places:
-            product = builder.sitofp(builder.load(sums[row, group]), floats)
+        for row, part in places:
+            product = builder.sitofp(builder.load(sums[row, part]), floats)
             product = builder.fmul(
-                product, broadcast(builder, builder.load(at(steps_a, row)), GROUP)
+                product, broadcast(builder, builder.load(at(steps_a, row)), _LANES)
             )
-            product = builder.fmul(product, vector(at(steps_b, group * GROUP), floats))
-            floor = broadcast(builder, builder.load(at(floors_a, row)), GROUP)
-            floor = builder.fadd(floor, vector(at(floors_b, group * GROUP), floats))
-            target = at(tile.data, times(line_length, row), group * GROUP)
+            product = builder.fmul(product, vector(at(steps_b, part * _LANES), floats))
+            floor = broadcast(builder, builder.load(at(floors_a, row)), _LANES)
+            floor = builder.fadd(floor, vector(at(floors_b, part * _LANES), floats))
+            target = at(tile.data, times(line_length, row), part * _LANES)
             so_far = builder.select(args[4], floor, vector(target, floats))
             builder.store(
                 builder.fsub(so_far, product), builder.bitcast(target, floats.as_pointer()), align=4

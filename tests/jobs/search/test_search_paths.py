@@ -28,7 +28,7 @@ def products(request, monkeypatch):
     if request.param == "float32":
         monkeypatch.setattr(integer_products, "is_suitable", lambda width: False)
     elif not integer_products.is_suitable(8):
-        pytest.skip("needs a processor with AVX-512 VNNI")
+        pytest.skip("needs a processor with AVX2 or VNNI")
 
 
 @pytest.mark.parametrize("width", [1, 7, 64, 1024, 1025, 2500, 8192])
