@@ -122,7 +122,7 @@ def _search_cells(
 
 def _bin_memory(layout: Layout) -> int:
     """Fewer bins hold fewer copies of a row, so they also use the room that keeps a whole space."""
-    kept = layout.kept_memory // layout.slots if layout.device == "cpu" else 0
+    kept = layout.kept_memory * layout.workers // layout.slots if layout.device == "cpu" else 0
     return min(max(layout.memory, kept), _LARGEST_BIN)
 
 
@@ -193,7 +193,9 @@ def _search_bin(
     for own in kernels.members(joined, np.arange(keys.start, keys.stop + 1)):
         new, old = own[radii[own] == np.inf], own[radii[own] < np.inf]
         held += [(new, new), (new, old)]
-    lists = cells.searcher(context, space).nearest(values, held, radii, k)
+    is_here = (joined >= keys.start) & (joined < keys.stop)
+    order = np.argsort(joined[np.arange(len(rows)), is_here.argmax(axis=1)]).astype(np.int32)
+    lists = cells.searcher(context, space).nearest(values, held, radii, order, k)
     del values
     surplus, copies = kernels.surplus_copies(hashes, k)
     lists.distances[surplus], lists.indices[surplus] = 0, copies

@@ -82,13 +82,15 @@ def join(
     """Each row's nearest `count` cells within its nearest `n_coarse` coarse ones; -1 for none."""
     search, coarse = searcher(context, space), context.read(cells.coarse)
     near = kernels.nearest_centres(search, values, coarse, min(n_coarse, len(coarse))).indices
-    visitors = kernels.members(near, np.arange(len(coarse) + 1))
+    # The nearest coarse cell goes first, since its centres rule out most of the others.
+    turns = [kernels.members(own, np.arange(len(coarse) + 1)) for own in np.hsplit(near, [1])]
     lists = exact.empty_lists(len(values), count)
     size = context.memory // (4 * _CELLS_A_COARSE_CELL * joining_bytes(space, count))
     for batch in split(len(coarse), size):
         first, end = cells.starts[[batch.start, batch.stop]].tolist()
         visits = [
             (visitors[at], row_numbers(slice(*cells.starts[at : at + 2] - first)))
+            for visitors in turns
             for at in range(batch.start, batch.stop)
         ]
         centres = context.read(cells.centres, slice(first, end))

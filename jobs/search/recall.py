@@ -22,7 +22,7 @@ _SAMPLED_NEIGHBORS = 32
 # So that another sample, or the whole space, seldom falls short of the aim.
 _STANDARD_ERRORS = 3
 
-_FIRST_TRIED = 16
+_FIRST_TRIED = 8
 
 
 class Joining(NamedTuple):

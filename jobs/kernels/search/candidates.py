@@ -10,18 +10,33 @@ from typing import NamedTuple
 import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel
-from embedgeom.jobs.kernels.search.exact import holds
+from embedgeom.jobs.kernels.search.selection import (
+    bit_count,
+    count_below,
+    cut,
+    empty_scores,
+    word_below,
+)
 from embedgeom.jobs.kernels.search.tiles import SMALL_TILE, TILE, Panel, float_scores, tile_corners
 from embedgeom.jobs.kernels.simd.instructions import (
     UNDERFLOW,
     WORD_BITS,
+    bit,
     inlined,
     lowest_bit,
     scores_below,
     without_lowest_bit,
 )
 from embedgeom.jobs.kernels.simd.integer_products import fill_tile
+from embedgeom.jobs.kernels.simd.lanes import prefetch
 from embedgeom.jobs.kernels.types import Floats, Ints
+
+# Hits are gathered and then listed, in two loops with few branches to mispredict.
+_HITS_AT_ONCE = 512
+_COLUMN_BITS = 16
+
+# How many lists ahead to ask memory for.
+_AHEAD = 4
 
 
 class Candidates(NamedTuple):
@@ -50,7 +65,7 @@ def empty_candidates(n_rows: int, k: int, bounds: Floats | None = None) -> Candi
     padded = np.full(n_rows + SMALL_TILE, -np.inf, np.float32)
     padded[:n_rows] = np.inf if bounds is None else bounds
     return Candidates(
-        np.empty((n_rows, capacity), np.float32),
+        empty_scores(n_rows, capacity),
         np.empty((n_rows, capacity), np.int32),
         np.zeros(n_rows, np.int32),
         padded,
@@ -70,10 +85,11 @@ def scan(a: Panel, b: Panel, for_a: Candidates, for_b: Candidates) -> None:
     if a.steps is not None:
         _scan_integers(a, b, tile_corners(a, b), for_a, for_b, a is b)
         return
-    buffer = np.empty(TILE * TILE, np.float32)
+    buffer, hits = np.empty(TILE * TILE, np.float32), _room_for_hits()
     for i, j in tile_corners(a, b).tolist():
         tile = float_scores(a, i, b, j, buffer)
-        _offer(tile, i, j, a.rows, b.rows, for_a, for_b, a is b and i == j)
+        shape = _shape(len(a.rows) - i, len(b.rows) - j, TILE)
+        _offer(tile, shape, i, j, a.rows, b.rows, for_a, for_b, a is b and i == j, hits)
 
 
 @kernel
@@ -81,18 +97,32 @@ def _scan_integers(
     a: Panel, b: Panel, corners: Ints, for_a: Candidates, for_b: Candidates, is_same: bool
 ) -> None:
     # Small enough to be compared while it is still in the cache.
-    tile = np.empty((SMALL_TILE, SMALL_TILE), np.float32)
+    tile, hits = np.empty((SMALL_TILE, SMALL_TILE), np.float32), _room_for_hits()
     for corner in corners:
         for i in range(corner[0], min(corner[0] + TILE, len(a.floors)), SMALL_TILE):
             for j in range(corner[1], min(corner[1] + TILE, len(b.floors)), SMALL_TILE):
                 if i <= j or not is_same:
-                    fill_tile(tile, a, i, b, j)
-                    _offer(tile, i, j, a.rows, b.rows, for_a, for_b, is_same and i == j)
+                    shape = _shape(len(a.rows) - i, len(b.rows) - j, SMALL_TILE)
+                    fill_tile(tile, shape, a, i, b, j)
+                    is_mirrored = is_same and i == j
+                    _offer(tile, shape, i, j, a.rows, b.rows, for_a, for_b, is_mirrored, hits)
+
+
+@kernel
+def _shape(n_lines: int, n_columns: int, size: int) -> tuple[int, int]:
+    """The part of a tile that holds these, in whole words of columns."""
+    return min(n_lines, size), min((n_columns + WORD_BITS - 1) & -WORD_BITS, size)
+
+
+@kernel
+def _room_for_hits() -> Ints:
+    return np.empty((2, _HITS_AT_ONCE + TILE + WORD_BITS), np.uint32)
 
 
 @kernel
 def _offer(
     tile: Floats,
+    shape: tuple[int, int],
     first_a: int,
     first_b: int,
     rows_a: Ints,
@@ -100,37 +130,55 @@ def _offer(
     for_a: Candidates,
     for_b: Candidates,
     is_mirrored: bool,
+    hits: Ints,
 ) -> None:
-    scores_a, listed_a, counts_a, bounds_a = for_a[:4]
-    scores_b, listed_b, counts_b, bounds_b = for_b[:4]
-    capacity = scores_a.shape[1]
-    for line in range(min(len(tile), len(rows_a) - first_a)):
-        i = first_a + line
+    bounds_a, bounds_b, hits_a, hits_b = for_a.bounds, for_b.bounds, hits[0], hits[1]
+    n_a = n_b = 0
+    for line in range(shape[0]):
         if is_mirrored:
             tile[line, line] = np.inf
-        for start in range(0, tile.shape[1], WORD_BITS):
-            hits = scores_below(tile, (line, start), bounds_a[i], 0)
-            while hits:
-                column = start + lowest_bit(hits)
-                hits = without_lowest_bit(hits)
-                # The bound may have dropped since the comparison. Trimming clears such entries.
-                scores_a[i, counts_a[i]] = tile[line, column]
-                listed_a[i, counts_a[i]] = rows_b[first_b + column]
-                counts_a[i] += 1
-                if counts_a[i] == capacity:
-                    trim(for_a, i)
-            if is_mirrored:
-                continue
-            hits = scores_below(tile, (line, start), bounds_b, first_b + start)
-            while hits:
-                column = start + lowest_bit(hits)
-                hits = without_lowest_bit(hits)
-                j = first_b + column
-                scores_b[j, counts_b[j]] = tile[line, column]
-                listed_b[j, counts_b[j]] = rows_a[i]
-                counts_b[j] += 1
-                if counts_b[j] == capacity:
-                    trim(for_b, j)
+        for start in range(0, shape[1], WORD_BITS):
+            place = line << _COLUMN_BITS | start
+            word_a = scores_below(tile, (line, start), bounds_a[first_a + line], 0)
+            word_b = scores_below(tile, (line, start), bounds_b, first_b + start)
+            if word_a:
+                n_a = _gather(hits_a, n_a, word_a, place)
+            if word_b and not is_mirrored:
+                n_b = _gather(hits_b, n_b, word_b, place)
+        if n_a + n_b > _HITS_AT_ONCE or line == shape[0] - 1:
+            _list(tile, hits_a[:n_a], False, for_a, first_a, rows_b[first_b:])
+            _list(tile, hits_b[:n_b], True, for_b, first_b, rows_a[first_a:])
+            n_a = n_b = 0
+
+
+@inlined
+def _gather(hits: Ints, count: int, word: int, place: int) -> int:
+    """Append the place of each bit. What is written past the last is overwritten later."""
+    end: int = count + bit_count(word)
+    while count < end:
+        for offset in range(4):
+            hits[np.uint64(count + offset)] = place + lowest_bit(word | bit(-1))
+            word = without_lowest_bit(word)
+        count += 4
+    return end
+
+
+@inlined
+def _list(
+    tile: Floats, hits: Ints, is_by_column: bool, lists: Candidates, first: int, others: Ints
+) -> None:
+    scores, rows, counts, bounds = lists[:4]
+    for at in range(len(hits)):
+        line = np.uint64(hits[at] >> _COLUMN_BITS)
+        column = np.uint64(hits[at] & ((1 << _COLUMN_BITS) - 1))
+        own, other = (column, line) if is_by_column else (line, column)
+        i, score = np.uint64(first) + own, tile[line, column]
+        count = np.uint64(counts[i])
+        scores[i, count], rows[i, count] = score, others[other]
+        # The bound may have dropped since the comparison.
+        counts[i] += score < bounds[i]
+        if counts[i] == scores.shape[1]:
+            trim(lists, np.int64(i))
 
 
 @inlined
@@ -138,43 +186,16 @@ def trim(lists: Candidates, i: int) -> None:
     """Cut list i down to size, and lower its bound to match."""
     scores, rows = lists.scores[i, : lists.counts[i]], lists.rows[i]
     bound = lists.bounds[i]
-    if _count_below(scores, bound) > lists.most:
-        bound = _cut(scores, lists.fewest, lists.most)
-    kept = 0
-    for position in range(len(scores)):
-        score = scores[position]
-        scores[kept], rows[kept] = score, rows[position]
-        kept += score < bound
-    lists.counts[i], lists.bounds[i] = kept, min(bound, lists.bounds[i])
-
-
-@inlined
-def _cut(scores: Floats, fewest: int, most: int) -> np.float32:
-    """A value that at most `most` scores are below and, ties permitting, at least `fewest`."""
-    low, high = scores[0], scores[0]
-    for score in scores:
-        low, high = min(low, score), max(high, score)
-    if _count_below(scores, high) <= most:
-        return np.float32(high)
-    while True:
-        middle = np.float32(low + (high - low) / 2)
-        if not low < middle < high:
-            return np.float32(low)
-        below = _count_below(scores, middle)
-        if below > most:
-            high = middle
-        elif below < fewest:
-            low = middle
-        else:
-            return middle
-
-
-@inlined
-def _count_below(scores: Floats, bound: np.float32) -> int:
-    count = np.int32(0)
-    for position in range(len(scores)):
-        count += np.int32(scores[position] < bound)
-    return int(count)
+    if count_below(scores, bound) > lists.most:
+        bound = min(bound, cut(scores, lists.fewest, lists.most))
+    kept = np.uint64(0)
+    for start in range(0, len(scores), WORD_BITS):
+        word = word_below(scores, start, bound)
+        while word:
+            position = np.uint64(start + lowest_bit(word))
+            scores[kept], rows[kept] = scores[position], rows[position]
+            word, kept = without_lowest_bit(word), kept + np.uint64(1)
+    lists.counts[i], lists.bounds[i] = kept, bound
 
 
 @kernel
@@ -214,30 +235,45 @@ def empty_packed(k: int, bounds: Floats) -> Floats:
 
 
 @kernel
-def keep_distinct(packed: Floats, lines: Ints, found: Candidates) -> None:
-    """Merge lists into the packed ones at these lines, which may hold some of the same rows."""
+def keep_distinct(packed: Floats, lines: Ints, found: Candidates, listers: Ints) -> None:
+    """Merge lists into the packed ones at these lines, which may hold some of the same rows.
+
+    `listers` has, for each row, a line that lists it or has dropped it. It starts at -1.
+    """
     bits, most = packed.view(np.int32), found.most
-    scores, rows, counts = found[:3]
+    scores, rows, counts, bounds = found[:4]
     for i, line in enumerate(lines):
+        if i + _AHEAD < len(lines) and counts[i + _AHEAD]:
+            for column in range(0, packed.shape[1], 16):
+                prefetch(packed, (lines[i + _AHEAD], column))
+        if counts[i] == 0 and bounds[i] == packed[line, 0]:
+            continue
         if counts[i] > scores.shape[1] - most:
             trim(found, i)
-        kept, count = bits[line, 1 + most :], 0
-        n_kept = _count_below(packed[line, 1 : 1 + most], np.float32(np.inf))
+        kept_scores, kept_rows = packed[line, 1 : 1 + most], bits[line, 1 + most :]
+        n_kept = count = 0
+        while n_kept < most and kept_scores[n_kept] < np.inf:
+            listers[np.uint32(kept_rows[n_kept])] = line
+            n_kept += 1
         for position in range(counts[i]):
             row = rows[i, position]
-            scores[i, count], rows[i, count] = scores[i, position], row
-            count += not holds(kept[:n_kept], row)
-        if count == 0 and found.bounds[i] == packed[line, 0]:
-            continue
-        for position in range(n_kept):
-            scores[i, count + position] = packed[line, 1 + position]
-            rows[i, count + position] = kept[position]
-        counts[i] = count + n_kept
-        trim(found, i)
-        packed[line, 0] = found.bounds[i]
-        for position in range(most):
-            packed[line, 1 + position] = scores[i, position] if position < counts[i] else np.inf
-            kept[position] = rows[i, position]
+            scores[i, np.uint64(count)], rows[i, np.uint64(count)] = scores[i, position], row
+            count += listers[np.uint32(row)] != line
+        if n_kept + count > most or bounds[i] < packed[line, 0]:
+            _copy(kept_scores, kept_rows, scores[i, count:], rows[i, count:], n_kept)
+            counts[i] = count + n_kept
+            trim(found, i)
+            packed[line, 0], n_kept, count = bounds[i], 0, counts[i]
+            kept_scores[count:] = np.inf
+        _copy(scores[i], rows[i], kept_scores[n_kept:], kept_rows[n_kept:], count)
+
+
+@inlined
+def _copy(scores: Floats, rows: Ints, to_scores: Floats, to_rows: Ints, count: int) -> None:
+    for position in range(count):
+        to_scores[position] = scores[position]
+    for position in range(count):
+        to_rows[position] = rows[position]
 
 
 def unpack(packed: Floats) -> tuple[Ints, Floats]:

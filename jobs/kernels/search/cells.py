@@ -26,8 +26,9 @@ def nearest_centres(
     if visits is None:
         visits = [(np.arange(len(rows), dtype=np.int32), np.arange(len(centres), dtype=np.int32))]
     meetings = [(own + np.int32(len(centres)), visited) for own, visited in visits]
-    radii = np.repeat([-np.inf, np.inf], [len(centres), len(rows)])
-    found = searcher.nearest(np.concatenate([centres, rows]), meetings, radii, count)
+    values = np.concatenate([centres, rows])
+    asking = np.arange(len(centres), len(values), dtype=np.int32)
+    found = searcher.nearest(values, meetings, np.full(len(values), np.inf), asking, count)
     return Lists(*(each[len(centres) :] for each in found))
 
 

@@ -5,11 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel, vector_kernel
+from embedgeom.jobs.kernels.search.selection import count_below
 from embedgeom.jobs.kernels.search.tiles import centre_rows
-from embedgeom.jobs.kernels.simd.instructions import UNDERFLOW, inlined
+from embedgeom.jobs.kernels.simd.instructions import UNDERFLOW, WORD_BITS, inlined
+from embedgeom.jobs.kernels.simd.lanes import prefetch
 from embedgeom.jobs.kernels.types import Floats, Ints, Mask
 
 _LONGEST_COUNTED = 512
+
+# Candidates lie anywhere in memory, so the start of each is asked for this many turns before.
+_AHEAD, _PREFETCHED_BYTES = 8, 1024
 
 
 class Lists(NamedTuple):
@@ -63,7 +68,7 @@ def insert(distances: Floats, indices: Ints, i: int, length: float, row: int) ->
 
 
 @inlined
-def holds(rows: Ints, row: int) -> bool:
+def _holds(rows: Ints, row: int) -> bool:
     count = np.int32(0)
     for position in range(len(rows)):
         count += np.int32(rows[position] == row)
@@ -82,7 +87,7 @@ def merge_lists(lists: Lists, lines: Ints, found: Lists) -> None:
         n_new = 0
         for place in range(min(count, k)):
             lengths[n_new], rows[n_new] = found.distances[i, place], found.indices[i, place]
-            n_new += rows[n_new] >= 0 and not holds(indices, rows[n_new])
+            n_new += rows[n_new] >= 0 and not _holds(indices, rows[n_new])
         # From the far end, so that nothing is overwritten before it has moved.
         old = k - 1
         for new in range(n_new - 1, -1, -1):
@@ -105,17 +110,41 @@ def rerank(values: Floats, where: Ints, candidates: Ints, scale: float, lists: L
     """
     distances, indices = lists
     lengths = np.empty(candidates.shape[1])
+    rounded = np.empty(len(lengths) + WORD_BITS, np.float32)
+    places, step = where.ravel(), 64 // values.itemsize
     for i in range(len(candidates)):
         count = 0
         while count < len(lengths) and candidates[i, count] >= 0:
+            ahead = places[min(i * where.shape[1] + 1 + count + _AHEAD, len(places) - 1)]
+            for column in range(
+                0, min(values.shape[1], _PREFETCHED_BYTES // values.itemsize), step
+            ):
+                prefetch(values, (ahead, column))
             lengths[count] = distance(values, where[i, 0], values, where[i, 1 + count], scale)
+            rounded[count] = lengths[count] * scale
             count += 1
-        if count <= _LONGEST_COUNTED:
-            _place_by_rank(lengths[:count], candidates[i], distances[i], indices[i])
-        else:
+        if count > _LONGEST_COUNTED:
             # Nearest first, so that each goes at the end of its list.
             for position in np.argsort(lengths[:count]):
                 insert(distances, indices, i, lengths[position], candidates[i, position])
+        elif not _place_by_rounded(
+            rounded[:count], lengths, candidates[i], distances[i], indices[i]
+        ):
+            _place_by_rank(lengths[:count], candidates[i], distances[i], indices[i])
+
+
+@inlined
+def _place_by_rounded(
+    rounded: Floats, lengths: Floats, rows: Ints, distances: Floats, indices: Ints
+) -> bool:
+    """`_place_by_rank`, eight at a time. False if it failed, because two round alike."""
+    total = 0
+    for position in range(len(rounded)):
+        rank = count_below(rounded, rounded[position])
+        total += rank
+        if rank < len(distances):
+            distances[rank], indices[rank] = lengths[position], rows[position]
+    return 2 * total == len(rounded) * (len(rounded) - 1)
 
 
 @vector_kernel

@@ -31,18 +31,19 @@ class Searcher(NamedTuple):
     xp: Any
     device_memory: int
 
-    def nearest(self, values: Floats, meetings: Sequence[Meeting], radii: Floats, k: int) -> Lists:
-        """Lists that are right as far as each row's radius. A negative one asks for nothing."""
+    def nearest(
+        self, values: Floats, meetings: Sequence[Meeting], radii: Floats, order: Ints, k: int
+    ) -> Lists:
+        """Lists that are right as far as each row's radius, for the rows in `order`.
+
+        They are ranked in that order, which is quickest if it keeps near rows together.
+        """
         lists, reach = exact.empty_lists(len(values), k), candidates.bounds_at(radii, self.scale)
         pieces = [piece for meeting in meetings for piece in _cut_up(meeting)]
-        # In the order of their meetings, so that rows which follow each other share neighbours.
-        last = np.full(len(values), -1, np.int32)
-        for at, (a, b) in enumerate(pieces):
-            last[a] = last[b] = at
-        order = np.argsort(last, kind="stable").astype(np.int32)
-        unsure = (reach >= 0) & (last >= 0)
+        unsure = np.zeros(len(values), bool)
+        unsure[order] = True
         if self.xp is not np:
-            self._settle_on_gpu(values, pieces, order[unsure[order]], lists, unsure)
+            self._settle_on_gpu(values, pieces, order, lists, unsure)
         if unsure.any():
             bounds = np.where(unsure, reach, np.float32(-np.inf))
             self._settle(values, pieces, bounds, order[unsure[order]], lists, unsure)
@@ -62,6 +63,7 @@ class Searcher(NamedTuple):
         k, width = lists.indices.shape[1], values.shape[1]
         sought = tiles.with_spares(k, width)
         packed = candidates.empty_packed(sought, reach)
+        listers = np.full(len(values), -1, np.int32)
         for a, b in meetings:
             if unsure[a].any() or unsure[b].any():
                 sides = [a] if a is b else [a, b]
@@ -72,7 +74,7 @@ class Searcher(NamedTuple):
                 found = [candidates.empty_candidates(len(s), sought, packed[s, 0]) for s in sides]
                 candidates.scan(panels[0], panels[-1], found[0], found[-1])
                 for side, each in zip(sides, found, strict=True):
-                    candidates.keep_distinct(packed, side, each)
+                    candidates.keep_distinct(packed, side, each, listers)
         for batch in _batches(rows, _RANKED_ROWS):
             listed, bounds = candidates.unpack(packed[batch])
             is_within = self._rank(exact.rerank, values, batch, listed, bounds, lists)

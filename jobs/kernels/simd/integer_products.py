@@ -100,11 +100,13 @@ def quantise(
 
 
 @inlined
-def fill_tile(tile: Floats, a: Any, first_a: int, b: Any, first_b: int) -> None:
-    """The scores of two panels' rows, from these first ones on."""
+def fill_tile(
+    tile: Floats, shape: tuple[int, int], a: Any, first_a: int, b: Any, first_b: int
+) -> None:
+    """The scores of two panels' rows from these first ones on, in at least `shape` of the tile."""
     for pair in range(0, a.values.shape[1], SLAB // 2):
-        for column in range(0, tile.shape[1], _VECTORS * _LANES):
-            for line in range(0, len(tile), _ROWS):
+        for column in range(0, shape[1], _VECTORS * _LANES):
+            for line in range(0, shape[0], _ROWS):
                 i, j = first_a + line, first_b + column
                 _score_block(
                     tile[line:, column:],
