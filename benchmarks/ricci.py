@@ -3,13 +3,16 @@
     python benchmarks/ricci.py                       # everything; the peers take most of an hour
     python benchmarks/ricci.py orcut --shape gaussian
     python benchmarks/ricci.py scaling
+    python benchmarks/ricci.py release --python ../released/.venv/bin/python
 
 Each side starts from a graph in memory and ends with its values, which must agree. Compilation
 is left out. GraphRicciCurvature pins an old SciPy, so uv builds it an environment in `.cache/`.
+`release` needs the Python of an environment in which another checkout is installed.
 """
 
 import argparse
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -20,6 +23,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import shapes
 from common import own_python
 from dask.system import CPU_COUNT
 from scipy import sparse
@@ -51,6 +55,24 @@ middle = time.perf_counter()
 flow.compute_ricci_flow(iterations=10, delta=0)
 seconds = [middle - start, time.perf_counter() - middle]
 print(json.dumps([seconds, [solved[a][b]["ricciCurvature"] for a, b in edges]]))
+"""
+
+FLOW = """
+import sys, time
+import embedgeom, numpy as np
+
+def flow(points, **settings):
+    study = embedgeom.Study(space=[{"name": "x", "source": points}], jobs=["flow"], flow=settings)
+    return embedgeom.run(study, device="cpu")
+points = np.load(sys.argv[1])
+for exact_nodes in (0, 300):
+    flow(points[:300], exact_nodes=exact_nodes)
+start, cpu_start = time.perf_counter(), time.process_time()
+results = flow(points)
+seconds = [time.perf_counter() - start, time.process_time() - cpu_start]
+seconds.append(sum(step["seconds"] for step in results.manifest["steps"] if step["job"] == "flow"))
+lengths = results.table("edges").sort_values(["source", "target"]).flow_length
+np.savez(sys.argv[2], seconds=seconds, lengths=lengths, community=results.table("points").community)
 """
 
 
@@ -155,6 +177,29 @@ def against_expm(args: argparse.Namespace) -> None:
     report(f"heat at {args.units:,} units", f"expm, from {len(some)} of its steps", theirs, ours)
 
 
+def against_release(args: argparse.Namespace) -> None:
+    """`flow` with default settings, from vectors, in a fresh process for each side."""
+
+    def run(python, folder):
+        command = [python, "-c", FLOW, "points.npy", "out.npz"]
+        subprocess.run(command, check=True, cwd=folder)
+        with np.load(f"{folder}/out.npz") as saved:
+            return dict(saved)
+
+    for shape in args.spaces:
+        is_file = shape not in shapes.SHAPES
+        points = np.load(shape) if is_file else shapes.SHAPES[shape](args.rows, args.width)
+        with TemporaryDirectory() as folder:
+            np.save(f"{folder}/points.npy", points)
+            theirs, ours = (run(python, folder) for python in (args.python, sys.executable))
+        np.testing.assert_allclose(ours["lengths"], theirs["lengths"], rtol=0, atol=1e-9)
+        np.testing.assert_array_equal(ours["community"], theirs["community"])
+        case = f"{Path(shape).stem}, {len(points):,} x {points.shape[1]}"
+        clocks = "search included", "the same in CPU time", "flow's own shards"
+        for clock, *seconds in zip(clocks, theirs["seconds"], ours["seconds"], strict=True):
+            report(f"flow of {case}: {clock}", "the release", *seconds)
+
+
 def run_flow(shape: str, n: int) -> tuple[int, dict[str, float], float]:
     """The edges, each job's seconds summed over its shards, and the process's peak gigabytes."""
     results = embedgeom.run({"x": make_points(shape, n)}, jobs=["flow"], device="cpu")
@@ -179,7 +224,12 @@ def scaling(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    peers = {"orcut": against_orcut, "grc": against_graph_ricci_curvature, "expm": against_expm}
+    peers = {
+        "orcut": against_orcut,
+        "grc": against_graph_ricci_curvature,
+        "expm": against_expm,
+        "release": against_release,
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(peers)} and scaling")
     parser.add_argument("--shape", choices=["clusters", "gaussian"], default="clusters")
@@ -187,8 +237,16 @@ def main() -> None:
     parser.add_argument("--units", type=int, default=2000, help="for heat")
     parser.add_argument("--scaling-points", type=int, nargs="+", default=[25_000, 250_000])
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--python", type=os.path.abspath, help="the release's")
+    parser.add_argument(
+        "--spaces", nargs="+", default=["clustered"], help="for release: shapes or .npy files"
+    )
+    parser.add_argument("--rows", type=int, default=24_980, help="for release")
+    parser.add_argument("--width", type=int, default=512, help="for release")
     args = parser.parse_args()
-    parts = args.parts or [*peers, "scaling"]
+    parts = args.parts or [part for part in [*peers, "scaling"] if args.python or part != "release"]
+    if "release" in parts and not args.python:
+        parser.error("release needs --python")
     if unknown := set(parts) - {*peers, "scaling"}:
         parser.error(f"no part is named {unknown.pop()}")
 

@@ -1,19 +1,21 @@
 """Ricci flow, which stretches bridges and shrinks clusters, and the communities that it finds."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pydantic import Field
 
 from embedgeom.jobs.graphs import graph, ricci
 from embedgeom.jobs.graphs.graph import Edges
-from embedgeom.jobs.graphs.ricci import Curvatures, RicciSettings
+from embedgeom.jobs.graphs.ricci import Curvatures, RicciSettings, Workload
 from embedgeom.jobs.job import Job, Outcome, Settings
 from embedgeom.jobs.kernels.graphs import flow as kernels
 from embedgeom.jobs.kernels.graphs.communities import measure_communities
+from embedgeom.jobs.kernels.transport.bases import Bases, no_bases
 from embedgeom.jobs.kernels.types import Floats
 from embedgeom.jobs.spaces import Space, once_a_space
-from embedgeom.jobs.steps import Context, Layout, Rounds, Step, single_shard, step
-from embedgeom.schemas.records import Array
+from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, single_shard, step
+from embedgeom.schemas.records import Array, Record
 from embedgeom.schemas.tables import SPACE, VARIANT, Table, count, flag, measure, number
 
 
@@ -26,6 +28,15 @@ class FlowSettings(Settings):
     """Above this many nodes, steps after the first use paths of at most three hops."""
 
 
+class Flowed(Record):
+    """A graph after some steps, and what the next step starts from."""
+
+    edges: Edges
+    bases: Sequence[Array] = ()
+    """The arrays of the last step's `Bases`."""
+    workload: Workload | None = None
+
+
 @once_a_space
 def of(space: Space) -> Step:
     settings, alpha = space.config[FlowSettings], space.config[RicciSettings].alpha
@@ -34,31 +45,49 @@ def of(space: Space) -> Step:
     flowed = _first_step(graph.edges(space), ricci.curvatures(space))
     for _ in range(settings.steps - 1):
         flowed = _next_step(flowed, alpha, exact)
-        flowed = flowed.costing(memory=64 * n_edges, flops=ricci.EDGE_FLOPS * n_edges)
+        flowed = flowed.costing(
+            memory=160 * n_edges + exact * ricci.table_bytes(space),
+            flops=ricci.EDGE_FLOPS * n_edges,
+        )
     return _cut(flowed, settings.min_size, exact).costing(memory=100 * n_edges)
 
 
-@step("flow", version=1)
-def _first_step(context: Context, edges: Edges, solved: Curvatures) -> Edges:
-    return _with_costs(context, edges, context.read(solved.cost))
+@step("flow", version=2)
+def _first_step(context: Context, edges: Edges, solved: Curvatures) -> Flowed:
+    return Flowed(_with_costs(context, edges, context.read(solved.cost)))
 
 
-@step("flow", version=1)
-def _next_step(layout: Layout, edges: Edges, alpha: float, exact: bool) -> Rounds[Edges]:
-    blocks = yield from ricci.solve_blocks(layout, edges, alpha, exact)
-    return (yield from single_shard(_merge, edges, blocks))
+@step("flow", version=2)
+def _next_step(layout: Layout, last: Flowed, alpha: float, exact: bool) -> Rounds[Flowed]:
+    workload = last.workload or (yield from single_shard(ricci.workload, last.edges, exact))
+    count = workload.n_blocks(layout, last.edges)
+    blocks = yield [Shard(_move, last, alpha, exact, (index, count)) for index in range(count)]
+    numbers, costs, *bases = zip(*blocks, strict=True)
+    edges = yield from single_shard(_merge, last.edges, numbers, costs)
+    return Flowed(edges, [Array.concatenate(parts) for parts in bases], workload)
 
 
-def _merge(context: Context, edges: Edges, blocks: list[tuple[Array, Array]]) -> Edges:
-    return _with_costs(context, edges, ricci.in_edge_order(context, blocks)[0])
+def _move(
+    context: Context, last: Flowed, alpha: float, exact: bool, block: tuple[int, int]
+) -> list[Array]:
+    earlier = Bases(*map(context.read, last.bases)) if last.bases else no_bases(last.edges.n_nodes)
+    solved = ricci.solve_block(context, last.edges, alpha, exact, block, earlier)
+    return [context.write(each) for each in (solved.edge, solved.cost, *solved.bases)]
+
+
+def _merge(
+    context: Context, edges: Edges, numbers: Sequence[Array], costs: Sequence[Array]
+) -> Edges:
+    return _with_costs(context, edges, ricci.in_edge_order(context, numbers, costs))
 
 
 def _with_costs(context: Context, edges: Edges, cost: Floats) -> Edges:
     return replace(edges, length=context.write(kernels.flowed(context.read(edges.length), cost)))
 
 
-@step("flow", version=1)
-def _cut(context: Context, edges: Edges, min_size: int, exact: bool) -> Outcome:
+@step("flow", version=2)
+def _cut(context: Context, last: Flowed, min_size: int, exact: bool) -> Outcome:
+    edges = last.edges
     flowed = edges.read(context)
     community = kernels.communities(flowed, min_size)
     sizes, each, overall = measure_communities(flowed, community)

@@ -1,12 +1,22 @@
 """Ollivier-Ricci curvature of every edge, by exact optimal transport."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
 from pydantic import Field
 
 from embedgeom.jobs.graphs import graph
 from embedgeom.jobs.graphs.graph import Edges
 from embedgeom.jobs.job import Job, Outcome, Settings
-from embedgeom.jobs.kernels.transport.ricci import Transports, edge_transports, transport_problems
+from embedgeom.jobs.kernels.graphs.paths import all_path_lengths
+from embedgeom.jobs.kernels.transport.bases import Bases
+from embedgeom.jobs.kernels.transport.ricci import (
+    MOST_TABLED,
+    Transports,
+    edge_transports,
+    transport_problems,
+)
 from embedgeom.jobs.kernels.types import Floats
 from embedgeom.jobs.spaces import Space, once_a_space
 from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, single_shard, step
@@ -20,6 +30,9 @@ _FEWEST_EDGES = 2000
 # Work is counted in cells of transport problems. A block gets no more than the larger of these.
 _CELLS_A_BLOCK = 2**27
 _CELLS_AN_EDGE = 200
+
+# With fewer, starting threads takes longer than they save.
+_FEWEST_CELLS = 2**19
 
 EDGE_FLOPS = 1e6
 """The time to solve one edge of real length, as `Step.costing` counts it."""
@@ -38,12 +51,37 @@ class Curvatures(Record):
     """The Wasserstein distance between the two ends' measures."""
 
 
+class Workload(Record):
+    """What decides the number of blocks."""
+
+    n_cells: int
+    is_tabled: bool
+
+    def n_blocks(self, layout: Layout, edges: Edges) -> int:
+        wanted = min(_BLOCKS_A_SLOT * layout.slots, len(edges) // _FEWEST_EDGES + 1)
+        needed = self.n_cells // max(_CELLS_A_BLOCK, _CELLS_AN_EDGE * len(edges))
+        # Each block would make its own table, so threads share one instead.
+        wanted = max(1 if self.is_tabled else wanted, needed)
+        return len(layout.blocks(edges.n_nodes, -(-edges.n_nodes // wanted)))
+
+
+def workload(context: Context, edges: Edges, exact: bool) -> Workload:
+    problems = transport_problems(edges.read_arcs(context), exact)
+    return Workload(int(problems.work[-1]), problems.is_tabled)
+
+
+def table_bytes(space: Space) -> int:
+    """For a block's table of all shortest paths."""
+    return 8 * space.n**2 if space.n <= MOST_TABLED else 0
+
+
 def curvatures(space: Space) -> Step:
     """The step whose result is the `Curvatures` of `graph.edges(space)`."""
     n_edges = graph.likely_edges(space)
     is_unit = space.kind != "graph" and space.config[graph.GraphSettings].lengths == "unit"
     solved = _solve(graph.edges(space), space.config[RicciSettings].alpha)
-    return solved.costing(memory=64 * n_edges, flops=EDGE_FLOPS * n_edges / (10 if is_unit else 1))
+    memory = 64 * n_edges + (0 if is_unit else table_bytes(space))
+    return solved.costing(memory=memory, flops=EDGE_FLOPS * n_edges / (10 if is_unit else 1))
 
 
 @once_a_space
@@ -51,53 +89,50 @@ def of(space: Space) -> Step:
     return _publish(graph.edges(space), curvatures(space))
 
 
-def solve_blocks(
-    layout: Layout, edges: Edges, alpha: float, exact: bool
-) -> Rounds[list[tuple[Array, Array]]]:
-    """Shards that each give their edges' numbers and their (cost, curvature) rows."""
-    cells = yield from single_shard(_count_cells, edges, exact)
-    wanted = min(_BLOCKS_A_SLOT * layout.slots, len(edges) // _FEWEST_EDGES + 1)
-    wanted = max(wanted, cells // max(_CELLS_A_BLOCK, _CELLS_AN_EDGE * len(edges)))
-    count = len(layout.blocks(edges.n_nodes, -(-edges.n_nodes // wanted)))
-    return (yield [Shard(_solve_edges, edges, alpha, exact, i, count) for i in range(count)])
-
-
-def in_edge_order(context: Context, blocks: list[tuple[Array, Array]]) -> tuple[Floats, Floats]:
-    """The costs and the curvatures, from the results of `solve_blocks`."""
-    values = np.empty((2, sum(len(numbers) for numbers, _ in blocks)))
-    for numbers, rows in blocks:
-        values[:, context.read(numbers)] = context.read(rows).T
-    return values[0], values[1]
-
-
-def _count_cells(context: Context, edges: Edges, exact: bool) -> int:
-    return int(transport_problems(edges.read_arcs(context), exact).work[-1])
-
-
-def _solve_edges(
-    context: Context, edges: Edges, alpha: float, exact: bool, block: int, n_blocks: int
-) -> tuple[Array, Array]:
-    problems = transport_problems(edges.read_arcs(context), exact)
-    # A Dask-CUDA worker runs few shards at once, so each splits itself among the spare cores.
-    n_parts = 1 + _BLOCKS_A_SLOT * (context.threads - 1)
-    parts = context.map(
-        lambda part: edge_transports(problems, alpha, part, n_blocks * n_parts),
-        range(block * n_parts, (block + 1) * n_parts),
+def solve_block(
+    context: Context,
+    edges: Edges,
+    alpha: float,
+    exact: bool,
+    block: tuple[int, int],
+    earlier: Bases | None = None,
+) -> Transports:
+    """`block` is its number, and how many there are."""
+    (index, n_blocks), problems = block, transport_problems(edges.read_arcs(context), exact)
+    is_small = len(edges) < _FEWEST_EDGES and problems.work[-1] < _FEWEST_CELLS
+    spread: Callable[..., Any] = map if is_small else context.map
+    paths = all_path_lengths(problems.arcs, spread) if problems.is_tabled else None
+    # A tabled graph has few blocks, and a Dask-CUDA worker few shards: each uses the spare cores.
+    n_parts = 1 if is_small else 1 + _BLOCKS_A_SLOT * (context.threads - 1)
+    parts = spread(
+        lambda part: edge_transports(problems, alpha, part, n_blocks * n_parts, earlier, paths),
+        range(index * n_parts, (index + 1) * n_parts),
     )
-    solved = Transports(*map(np.concatenate, zip(*parts, strict=True)))
-    rows = np.column_stack([solved.cost, solved.curvature])
-    return context.write(solved.edge), context.write(rows)
+    return Transports.concatenate(list(parts))
+
+
+def in_edge_order(context: Context, numbers: Sequence[Array], values: Sequence[Array]) -> Floats:
+    """The blocks' values, given the numbers of their edges."""
+    ordered = np.empty(sum(map(len, numbers)))
+    for some_numbers, some_values in zip(numbers, values, strict=True):
+        ordered[context.read(some_numbers)] = context.read(some_values)
+    return ordered
 
 
 @step("ricci", version=1)
 def _solve(layout: Layout, edges: Edges, alpha: float) -> Rounds[Curvatures]:
-    blocks = yield from solve_blocks(layout, edges, alpha, exact=True)
-    return (yield from single_shard(_merge, blocks))
+    count = (yield from single_shard(workload, edges, True)).n_blocks(layout, edges)
+    blocks = yield [Shard(_curve, edges, alpha, (index, count)) for index in range(count)]
+    return (yield from single_shard(_merge, *zip(*blocks, strict=True)))
 
 
-def _merge(context: Context, blocks: list[tuple[Array, Array]]) -> Curvatures:
-    cost, curvature = in_edge_order(context, blocks)
-    return Curvatures(context.write(curvature), context.write(cost))
+def _curve(context: Context, edges: Edges, alpha: float, block: tuple[int, int]) -> list[Array]:
+    solved = solve_block(context, edges, alpha, True, block)
+    return [context.write(each) for each in (solved.edge, solved.curvature, solved.cost)]
+
+
+def _merge(context: Context, numbers: Sequence[Array], *columns: Sequence[Array]) -> Curvatures:
+    return Curvatures(*(context.write(in_edge_order(context, numbers, each)) for each in columns))
 
 
 @step("ricci", version=1)

@@ -45,7 +45,7 @@ def of(space: Space) -> Step:
         # Rows are in order of id, so spaces with the same items pick the same ones.
         rng = np.random.default_rng(seed)
         rows = np.sort(rng.choice(space.n, min(count, space.n), replace=False))
-        return Picked(rows, space.item_names.take(rows).to_pylist())
+        return Picked(rows, space.names_of(rows).to_pylist())
 
     edges, n_edges = graph.edges(space), graph.likely_edges(space)
     picked = pick(settings.items), pick(settings.nodes)

@@ -4,13 +4,20 @@ A node is queued whenever any of its lanes improves, and passes all eight on in 
 That visits nodes more often than Dijkstra's order would, but needs no heap and hardly branches.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from embedgeom.jobs.kernels.compiled import kernel
-from embedgeom.jobs.kernels.graphs.graph import Adjacency, arcs_of
-from embedgeom.jobs.kernels.simd.instructions import aligned, inlined
+from embedgeom.jobs.kernels.graphs.graph import Adjacency
+from embedgeom.jobs.kernels.simd.instructions import (
+    WORD_BITS,
+    aligned,
+    inlined,
+    lowest_bit,
+    without_lowest_bit,
+)
 from embedgeom.jobs.kernels.simd.lanes import (
     LANES,
     below,
@@ -22,6 +29,8 @@ from embedgeom.jobs.kernels.simd.lanes import (
     write,
 )
 from embedgeom.jobs.kernels.types import Floats, Ints, Mask
+
+_SOURCES_A_PART = 32 * LANES
 
 
 class Search(NamedTuple):
@@ -48,11 +57,20 @@ def empty_search(n_nodes: int) -> Search:
     )
 
 
-def path_lengths(arcs: Adjacency, sources: Ints) -> Floats:
+def path_lengths(arcs: Adjacency, sources: Ints, out: Floats | None = None) -> Floats:
     """The distance from each source to every node; infinite where no path leads."""
     n_nodes = len(arcs.start) - 1
-    lengths = np.empty((len(sources), n_nodes))
+    lengths = np.empty((len(sources), n_nodes)) if out is None else out
     _search_from_each(arcs.read_only(), np.array(sources, np.int64), empty_search(n_nodes), lengths)
+    return lengths
+
+
+def all_path_lengths(arcs: Adjacency, map_parts: Callable[..., Any] = map) -> Floats:
+    """The distance between every two nodes. `map_parts` may share the work among threads."""
+    nodes = np.arange(len(arcs.start) - 1)
+    lengths = np.empty((len(nodes), len(nodes)))
+    parts = [slice(first, first + _SOURCES_A_PART) for first in nodes[::_SOURCES_A_PART]]
+    list(map_parts(lambda part: path_lengths(arcs, nodes[part], lengths[part]), parts))
     return lengths
 
 
@@ -87,10 +105,16 @@ def enqueue(search: Search, tail: int, node: int, lanes: int) -> int:
 @inlined
 def offer(search: Search, tail: int, node: int, labels: Any, bound: Floats | None) -> int:
     """Take the labels that beat the node's own, and its bound. Returns the queue's new tail."""
-    old = read(search.labels, node * LANES)
-    better = below(labels, old if bound is None else minimum(old, splat(bound[node])))
-    write(search.labels, node * LANES, choose(better, labels, old))
+    better = _better_lanes(search, node, labels, bound)
+    write(search.labels, node * LANES, choose(better, labels, read(search.labels, node * LANES)))
     return enqueue(search, tail, node, better)
+
+
+@inlined
+def _better_lanes(search: Search, node: int, labels: Any, bound: Floats | None) -> int:
+    old = read(search.labels, node * LANES)
+    better: int = below(labels, old if bound is None else minimum(old, splat(bound[node])))
+    return better
 
 
 @inlined
@@ -122,11 +146,22 @@ def spread(
         fresh[node] = 0
         if bound is None:
             longest *= 2
-        for arc in arcs_of(arcs, node):
-            if arcs.length[arc] >= longest:
-                break
-            there = here + splat(arcs.length[arc])
-            tail = offer(search, tail, arcs.neighbor[arc], there, bound)
+        first, stop = np.uint64(arcs.start[node]), np.uint64(arcs.start[node + 1])
+        while first < stop:
+            # Few arcs improve anything. Finding those first needs no store, and so is quicker.
+            useful, flag = 0, 1
+            for arc in range(first, min(first + np.uint64(WORD_BITS), stop)):
+                if arcs.length[arc] >= longest:
+                    stop = first
+                    break
+                there = here + splat(arcs.length[arc])
+                useful |= flag if _better_lanes(search, arcs.neighbor[arc], there, bound) else 0
+                flag += flag
+            while useful:
+                arc, useful = first + np.uint64(lowest_bit(useful)), without_lowest_bit(useful)
+                there = here + splat(arcs.length[arc])
+                tail = offer(search, tail, arcs.neighbor[arc], there, bound)
+            first += np.uint64(WORD_BITS)
     return n_touched
 
 

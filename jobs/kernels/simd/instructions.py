@@ -95,6 +95,12 @@ def lowest_bit(builder: Any, word: Any) -> Any:
 
 
 @instruction(types.int64(types.int64))
+def bit_length(builder: Any, word: Any) -> Any:
+    zeros = call(builder, "llvm.ctlz.i64", WORD, word, ir.IntType(1)(0))
+    return builder.sub(WORD(WORD_BITS), zeros)
+
+
+@instruction(types.int64(types.int64))
 def without_lowest_bit(builder: Any, word: Any) -> Any:
     return builder.and_(word, builder.sub(word, WORD(1)))
 

@@ -89,6 +89,19 @@ def _strip_of(typing: Any, value: Any) -> Any:
     return VectorType(value, STRIP)(value), generate
 
 
+def _gather(typing: Any, array: Any, index: Any, offsets: Any) -> Any:
+    # One load a lane, which on many processors is quicker than their instruction for this.
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        first, lanes = pointer_to(context, builder, signature, args, vector.element), vector(None)
+        for lane in map(WORD, range(offsets.count)):
+            offset = builder.zext(builder.extract_element(args[2], lane), WORD)
+            lanes = builder.insert_element(lanes, builder.load(builder.gep(first, [offset])), lane)
+        return lanes
+
+    return VectorType(array.dtype, offsets.count)(array, index, offsets), generate
+
+
 def _prefetch(typing: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address, word = pointer_to(context, builder, signature, args, ir.IntType(8)), ir.IntType(32)
@@ -100,6 +113,7 @@ def _prefetch(typing: Any, array: Any, index: Any) -> Any:
 # Each takes an array and the index of the vector's first value.
 read, read_strip = _reader(LANES), _reader(STRIP)
 write = cast(Callable[..., Any], intrinsic(_write))
+gather = cast(Callable[..., Any], intrinsic(_gather))
 prefetch = cast(Callable[..., Any], intrinsic(_prefetch))
 strip_of = cast(Callable[..., Any], intrinsic(_strip_of))
 
@@ -119,6 +133,11 @@ def splat(builder: Any, value: Any) -> Any:
 @instruction(lanes_type(lanes_type, lanes_type))
 def minimum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@instruction(lanes_type(lanes_type, lanes_type))
+def maximum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
 @instruction(types.int64(lanes_type, lanes_type))

@@ -14,15 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from embedgeom.jobs.kernels.graphs.graph import Adjacency, arcs_of, degree
-from embedgeom.jobs.kernels.graphs.paths import (
-    Search,
-    clear,
-    enqueue,
-    offer,
-    spread,
-    start_lane,
-    touch,
-)
+from embedgeom.jobs.kernels.graphs.paths import Search, clear, enqueue, offer, spread, start_lane
 from embedgeom.jobs.kernels.simd.instructions import aligned, inlined
 from embedgeom.jobs.kernels.simd.lanes import LANES, minimum, padded, read, splat, write
 from embedgeom.jobs.kernels.transport.neighborhoods import node_at
@@ -106,34 +98,6 @@ def exact_distances(
         clear(search, n_touched)
     for node in targets.approach[:n_approach]:
         targets.bound[node] = -np.inf
-
-
-@inlined
-def three_hop_distances(
-    arcs: Adjacency, side: Adjacency, search: Search, targets: Targets, owner: int, n_targets: int
-) -> None:
-    """The shortest paths of at most three `side` arcs: two out, and one back."""
-    n_places = degree(arcs, owner) + 1
-    width = padded(n_places)
-    for first in range(0, n_places, LANES):
-        n_touched = 0
-        for lane in range(min(LANES, n_places - first)):
-            source = node_at(arcs, owner, first + lane)
-            for place in range(degree(side, source) + 1):
-                step, so_far = node_at(side, source, place), length_to(side, source, place)
-                for arc in arcs_of(side, step):
-                    end = side.neighbor[arc]
-                    at = end * LANES + lane
-                    search.labels[at] = min(search.labels[at], so_far + side.length[arc])
-                    n_touched = touch(search, n_touched, end)
-            search.labels[source * LANES + lane] = 0.0
-            n_touched = touch(search, n_touched, source)
-        for slot in range(n_targets):
-            node = targets.node[slot]
-            arrival = _best_arrival(side, search, node, np.inf)
-            best = minimum(arrival, read(search.labels, node * LANES))
-            write(targets.distance, slot * width + first, best)
-        clear(search, n_touched)
 
 
 @inlined

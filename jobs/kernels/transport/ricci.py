@@ -1,5 +1,6 @@
 """Ollivier-Ricci curvature of a block of edges, by exact transport and with no n x n array."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from embedgeom.jobs.kernels.compiled import kernel
 from embedgeom.jobs.kernels.graphs.graph import Adjacency, arcs_of, has_equal_lengths
 from embedgeom.jobs.kernels.graphs.hubs import Hubs, choose_hubs, tabulate_hubs
-from embedgeom.jobs.kernels.graphs.paths import empty_search
+from embedgeom.jobs.kernels.graphs.paths import all_path_lengths, empty_search
 from embedgeom.jobs.kernels.graphs.twins import fold_twins
 from embedgeom.jobs.kernels.simd.lanes import LANES
+from embedgeom.jobs.kernels.transport.bases import Bases, hints_for, no_bases
 from embedgeom.jobs.kernels.transport.crowds import count_targets, empty_remainders
 from embedgeom.jobs.kernels.transport.ground_costs import empty_targets
 from embedgeom.jobs.kernels.transport.max_flow import empty_network
@@ -18,10 +20,14 @@ from embedgeom.jobs.kernels.transport.ricci_hops import empty_reach, transport_b
 from embedgeom.jobs.kernels.transport.ricci_lengths import LengthsRoom, transport_by_lengths
 from embedgeom.jobs.kernels.transport.shipments import empty_shipments
 from embedgeom.jobs.kernels.transport.simplex import empty_simplex
+from embedgeom.jobs.kernels.transport.three_hops import Hops, empty_hop_room, hops_of
 from embedgeom.jobs.kernels.types import Floats, Ints, Mask
 
 # A guess at how many of a hub's neighbours one edge lists apart from their crowds.
 _LISTED_AT_A_HUB = 256
+
+MOST_TABLED = 3000
+"""Up to this many nodes, all shortest paths may be found at once and kept in a table."""
 
 
 class Transports(NamedTuple):
@@ -32,10 +38,20 @@ class Transports(NamedTuple):
     """The Wasserstein distance between the two ends' measures."""
     distance: Floats
     """The shortest path between the two ends."""
+    bases: Bases
+    """If asked for. All the blocks' in a row are those of the whole graph."""
 
     @property
     def curvature(self) -> Floats:
         return 1 - self.cost / self.distance
+
+    @staticmethod
+    def concatenate(blocks: Sequence["Transports"]) -> "Transports":
+        *columns, bases = zip(*blocks, strict=True)
+        edge, cost, distance = map(np.concatenate, columns)
+        return Transports(
+            edge, cost, distance, Bases(*map(np.concatenate, zip(*bases, strict=True)))
+        )
 
 
 class Problems(NamedTuple):
@@ -46,7 +62,11 @@ class Problems(NamedTuple):
     n_neighbors: Ints
     stand_in: Ints
     hubs: Hubs
+    hops: Hops
+    """Empty if `exact`."""
     exact: bool
+    is_tabled: bool
+    """Whether a table of all paths is quicker than a search for each owner."""
     has_equal_lengths: bool
     is_owned: Mask
     """For each arc, whether its edge is solved, and by the node that the arc leaves."""
@@ -72,10 +92,14 @@ def transport_problems(whole: Adjacency, exact: bool = True) -> Problems:
     is_equal = has_equal_lengths(whole.length)
     exact = exact or is_equal
     arcs, weight, stand_in = fold_twins(whole.read_only())
-    busiest = choose_hubs(arcs)
-    if not is_equal and (exact or len(busiest)):
-        arcs = arcs.shortest_first().read_only()
+    n_nodes, mean_degree = len(weight), len(arcs.edge) / max(len(weight), 1)
+    is_tabled = exact and not is_equal and n_nodes <= min(MOST_TABLED, 16 * mean_degree**2)
+    busiest = np.empty(0, np.int64) if is_tabled else choose_hubs(arcs)
     hubs = tabulate_hubs(arcs, busiest, weight, exact)
+    if not (is_equal or is_tabled) and (exact or len(busiest)):
+        # Only these are sorted. The owners' places keep their order, which earlier bases rely on.
+        hubs = hubs._replace(side=hubs.side.shortest_first().read_only())
+    hops = hops_of(hubs.side._replace(start=hubs.side.start[:1]) if exact else hubs.side)
     size = np.diff(arcs.start) + 1
     far_size = size.copy()
     for hub in np.flatnonzero(hubs.number >= 0):
@@ -84,7 +108,9 @@ def transport_problems(whole: Adjacency, exact: bool = True) -> Problems:
     is_owned, far_cells = np.empty(len(arcs.edge), np.bool_), np.zeros_like(size)
     _own_edges(arcs, stand_in, claims(arcs, hubs), far_size, is_owned, far_cells)
     work = np.cumsum(size * far_cells)
-    return Problems(arcs, np.diff(whole.start), stand_in, hubs, exact, is_equal, is_owned, work)
+    return Problems(
+        arcs, np.diff(whole.start), stand_in, hubs, hops, exact, is_tabled, is_equal, is_owned, work
+    )
 
 
 @kernel
@@ -99,12 +125,21 @@ def _own_edges(
 
 
 def edge_transports(
-    problems: Problems, alpha: float, block: int = 0, n_blocks: int = 1
+    problems: Problems,
+    alpha: float,
+    block: int = 0,
+    n_blocks: int = 1,
+    earlier: Bases | None = None,
+    paths: Floats | None = None,
 ) -> Transports:
-    """Solve one of `n_blocks` blocks of about equal work. A node keeps `alpha` (under 1)."""
+    """Solve one of `n_blocks` blocks of about equal work. A node keeps `alpha` (under 1).
+
+    Given the `earlier` bases of the same graph with other lengths, or `no_bases`, it starts from
+    those and returns its own. Blocks that are `is_tabled` may share the `paths` between all nodes.
+    """
     arcs, hubs, work = problems.arcs, problems.hubs, problems.work
     shares = [int(work[-1]) * end // n_blocks for end in (block, block + 1)]
-    first, last = np.searchsorted(work, shares, "right")
+    first, last = np.searchsorted(work, shares, "right") * [block > 0, 1]
     mine = arcs.start[first] + np.flatnonzero(problems.is_owned[slice(*arcs.start[[first, last]])])
     bounds = np.searchsorted(mine, arcs.start[first : last + 1])
     owned = _Owned(np.arange(first, last), bounds, mine).only(np.diff(bounds) > 0)
@@ -120,16 +155,20 @@ def edge_transports(
         by_hops = walked < n_targets * degrees[owned.owners]
 
     cost, distance = np.full((2, len(problems.stand_in)), np.nan)
+    n_words, words = no_bases(last - first)
     if by_hops.any():
         edge, *solved = _by_hops(problems, owned.only(by_hops), float(alpha))
         cost[edge], distance[edge] = solved
     if not by_hops.all():
-        edge, *solved = _by_lengths(
-            problems, owned.only(~by_hops), n_targets[~by_hops], float(alpha)
-        )
-        cost[edge], distance[edge] = solved
+        if problems.is_tabled and paths is None:
+            paths = all_path_lengths(arcs)
+        owned, n_targets = owned.only(~by_hops), n_targets[~by_hops]
+        found = _by_lengths(problems, owned, n_targets, float(alpha), earlier, paths)
+        cost[found.edge], distance[found.edge] = found.cost, found.distance
+        n_words[owned.owners - first], words = found.bases
     edge = np.flatnonzero(~np.isnan(distance)[problems.stand_in])
-    return Transports(edge, cost[problems.stand_in[edge]], distance[problems.stand_in[edge]])
+    solved_as = problems.stand_in[edge]
+    return Transports(edge, cost[solved_as], distance[solved_as], Bases(n_words, words))
 
 
 def _count_targets(problems: Problems, owned: _Owned) -> Ints:
@@ -157,7 +196,7 @@ def _largest_problem(arcs: Adjacency, owned: _Owned, most_far: Ints) -> tuple[in
     return int(max(n_near.max(), n_far.max())), int((n_near * n_far).max())
 
 
-def _by_hops(problems: Problems, owned: _Owned, alpha: float) -> Transports:
+def _by_hops(problems: Problems, owned: _Owned, alpha: float) -> tuple[Ints, Floats, Floats]:
     arcs, n_nodes = problems.arcs, len(problems.work)
     side, cells = _largest_problem(arcs, owned, np.array(n_nodes))
     room = (
@@ -170,21 +209,36 @@ def _by_hops(problems: Problems, owned: _Owned, alpha: float) -> Transports:
     transport_by_hops(
         arcs, owned.owners, owned.bounds, arcs.neighbor[owned.arcs], alpha, room, hops
     )
-    return Transports(arcs.edge[owned.arcs], hops * length, length)
+    return arcs.edge[owned.arcs], hops * length, length
 
 
-def _by_lengths(problems: Problems, owned: _Owned, n_targets: Ints, alpha: float) -> Transports:
-    arcs, hubs = problems.arcs, problems.hubs
+def _by_lengths(
+    problems: Problems,
+    owned: _Owned,
+    n_targets: Ints,
+    alpha: float,
+    earlier: Bases | None,
+    paths: Floats | None,
+) -> Transports:
+    arcs, hubs, size = problems.arcs, problems.hubs, np.diff(problems.arcs.start) + 1
     side, cells = _largest_problem(arcs, owned, n_targets)
-    n_distances = int((n_targets * (np.diff(arcs.start)[owned.owners] + LANES)).max())
+    targets = empty_targets(len(hubs.joined), int((n_targets * (size[owned.owners] + LANES)).max()))
+    if paths is not None:
+        targets = targets._replace(distance=paths.ravel(), slot=np.arange(len(size), dtype="u4"))
     room = LengthsRoom(
         empty_imbalance(hubs.weight, problems.n_neighbors, len(hubs.joined), side),
-        empty_search(len(hubs.number)),
-        empty_targets(len(hubs.joined), n_distances),
+        empty_search(len(size) if problems.exact or len(hubs.radius) else 0),
+        targets,
         empty_simplex(side, cells),
-        np.empty(side, np.uint32),
         empty_remainders(hubs),
+        empty_hop_room(problems.hops),
+        np.empty(side, np.uint32),
     )
+    sides = np.repeat(size[owned.owners], np.diff(owned.bounds)) + size[arcs.neighbor[owned.arcs]]
+    hints = hints_for(earlier, len(size), owned.owners, sides)
     cost, distance = np.empty((2, len(owned.arcs)))
-    transport_by_lengths(arcs, hubs, *owned, alpha, problems.exact, room, cost, distance)
-    return Transports(arcs.edge[owned.arcs], cost, distance)
+    route = problems.exact, paths is not None
+    transport_by_lengths(
+        arcs, hubs, problems.hops, *owned, alpha, *route, room, hints, cost, distance
+    )
+    return Transports(arcs.edge[owned.arcs], cost, distance, hints.kept)

@@ -4,12 +4,13 @@ from unittest import mock
 import networkx as nx
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from embedgeom.jobs.kernels.graphs import twins
 from embedgeom.jobs.kernels.graphs.graph import Graph, adjacency, renumbered_for_locality
 from embedgeom.jobs.kernels.transport import neighborhoods, ricci
+from embedgeom.jobs.kernels.transport.bases import Bases, no_bases
 from support.graphs import (
     curvature,
     dense,
@@ -28,6 +29,13 @@ LENGTHS = {
 each_kind_of_length = pytest.mark.parametrize("lengths", LENGTHS)
 alphas = st.sampled_from([0.0, 0.1, 1 / 3, 0.5, 0.99])
 seeds = st.integers(0, 2**31)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def searching():
+    """These graphs are small enough for a table, and the search is the harder part."""
+    with mock.patch.object(ricci, "MOST_TABLED", 0):
+        yield
 
 
 def with_lengths(network, lengths, seed=0):
@@ -54,6 +62,53 @@ def test_random_graphs_match_pot(lengths, n, density, alpha, seed):
     parts = [nx.gnp_random_graph(n, density, seed), nx.path_graph(2), nx.empty_graph(1)]
     graph = with_lengths(nx.disjoint_union_all(parts), lengths, seed)
     assert_close(curvature(graph, alpha, n_blocks=1 + seed % 5), pot_curvature(graph, alpha))
+
+
+@pytest.mark.parametrize("lengths", ["real", "tied", "six orders"])
+@given(n=st.integers(5, 30), alpha=alphas, seed=seeds)
+def test_a_table_of_all_paths_matches_pot(lengths, n, alpha, seed):
+    parts = [nx.gnm_random_graph(n, 2 * n, seed), nx.path_graph(3)]
+    graph = with_lengths(nx.disjoint_union_all(parts), lengths, seed)
+    if n < 8:
+        graph = with_twins(graph, np.random.default_rng(seed))
+    with mock.patch.object(ricci, "MOST_TABLED", 100):
+        assume(ricci.transport_problems(adjacency(graph)).is_tabled)
+        assert_matches_pot(graph, alpha, True, 1 + seed % 3)
+
+
+def solve_from(earlier, arcs, length, alpha=0.5, exact=True, n_blocks=1):
+    problems = ricci.transport_problems(arcs._replace(length=length[arcs.edge]), exact)
+    blocks = [ricci.edge_transports(problems, alpha, i, n_blocks, earlier) for i in range(n_blocks)]
+    solved = ricci.Transports.concatenate(blocks)
+    return solved.curvature[np.argsort(solved.edge)], solved.bases
+
+
+@pytest.mark.parametrize("lengths", ["real", "tied", "six orders"])
+@given(n=st.integers(5, 40), alpha=alphas, exact=st.booleans(), seed=seeds)
+def test_any_earlier_bases_give_the_same_curvatures(lengths, n, alpha, exact, seed):
+    network, rng = nx.gnm_random_graph(n, n * (1 + seed % 4), seed), np.random.default_rng(seed)
+    before, graph = (with_lengths(network, lengths, seed + step) for step in range(2))
+    arcs, expected = adjacency(before), curvature(graph, alpha, exact)
+    n_words, words = solve_from(no_bases(n), arcs, before.length, alpha, exact)[1]
+    flips = (rng.random((len(words), 64)) < 0.02) @ (1 << np.arange(64, dtype=np.uint64))
+    for earlier in (words, words ^ flips, 0 * words):
+        found = solve_from(Bases(n_words, earlier), arcs, graph.length, alpha, exact)[0]
+        assert_close(found, expected)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize(("n", "density"), [(40, 0.2), (150, 0.9)])
+def test_a_basis_that_is_still_the_best_is_kept_whatever_the_blocks(exact, n, density):
+    # With ties there are many best bases, and a fresh start would end in another.
+    network = nx.bipartite.random_graph(n // 2, n // 2, density, seed=0)
+    before, graph = (with_lengths(network, "tied", seed) for seed in range(2))
+    arcs, none = adjacency(before), no_bases(n)
+    fresh = solve_from(none, arcs, graph.length, exact=exact)[1]
+    started = solve_from(none, arcs, before.length, exact=exact)[1]
+    best = solve_from(started, arcs, graph.length, exact=exact)[1]
+    assert (best.words != fresh.words).any()
+    again = solve_from(best, arcs, graph.length, exact=exact, n_blocks=5)[1]
+    np.testing.assert_equal(tuple(again), tuple(best))
 
 
 @pytest.mark.parametrize("width", [1, 2, 5, 40])
