@@ -243,7 +243,7 @@ def task_sizes(folder, options):
         if inspect.isgeneratorfunction(step.kind.function):
             shards = next(step.kind.function(layout, **step.resolve(known)), [])
         for shard in shards:
-            size = len(pickle.dumps(post.pack(partial(run_shard, shard, context, shard.key))))
+            size = len(pickle.dumps(post.pack(partial(run_shard, shard, context, 2 * key))))
             largest[step.kind.name] = max(size, largest.get(step.kind.name, 0))
     print("   ", ", ".join(f"{name} {size / 1e3:.1f}" for name, size in largest.items()), "kB")
     print(f"  {n:,} rows: the largest task has {max(largest.values()) / 1e3:.1f} kB")

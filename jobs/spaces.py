@@ -1,8 +1,8 @@
 """Spaces and pairs, as a job sees them while planning."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, wraps
+from functools import cache, cached_property, wraps
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -67,6 +67,22 @@ class Labels:
     """Each row's position in `names`, or -1 for no label."""
 
 
+class OnDemand[T](Mapping[str, T]):
+    """Columns of items, which are loaded and worked on only if a job asks for them."""
+
+    def __init__(self, names: Callable[[], Iterable[str]], make: Callable[[str], T]) -> None:
+        self._names, self._make = names, cache(make)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, name: str) -> T:
+        return self._make(name)
+
+
 class Trials(NamedTuple):
     pairs: NDArray[np.int32]
     """Two rows a trial."""
@@ -98,6 +114,7 @@ class Space:
     trials: Callable[[str], Trials]
     """Reads a file of trials between the items of the whole space."""
     ids: pa.Array | None = None
+    """Millions stay on the workers, and then have only `take`. `item_names` is always an array."""
     row_numbers: NDArray[Any] | None = None
     """Each row's number in the source, if some were moved or left out."""
     n_dropped: int = 0
@@ -131,7 +148,7 @@ class Space:
     @cached_property
     def item_names(self) -> pa.Array:
         """The ids or, without any, the row numbers as text."""
-        return self.names_of(np.arange(self.n)) if self.ids is None else self.ids
+        return self.ids if isinstance(self.ids, pa.Array) else self.names_of(np.arange(self.n))
 
     def names_of(self, rows: NDArray[Any]) -> pa.Array:
         """`item_names` of some rows, at no cost for the others."""

@@ -10,7 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.jobs.kernels.rows import add_by_label, unit_rows
-from embedgeom.jobs.spaces import Kind, Labels, Prepared, Space, join_vectors, write_vectors
+from embedgeom.jobs.spaces import (
+    Kind,
+    Labels,
+    OnDemand,
+    Prepared,
+    Space,
+    join_vectors,
+    write_vectors,
+)
 from embedgeom.jobs.steps import (
     Context,
     Layout,
@@ -39,7 +47,7 @@ def subset(space: Space, rows: NDArray[Any]) -> Space:
         ids=None if space.ids is None else space.ids.take(rows),
         row_numbers=space.numbers[rows],
         labels=space.labels and Labels(space.labels.names, space.labels.codes[rows]),
-        features={name: values[rows] for name, values in space.features.items()},
+        features=OnDemand(space.features.keys, lambda name: space.features[name][rows]),
         is_cut=True,
     )
 
@@ -76,7 +84,9 @@ def centroids(space: Space) -> Space:
         ids=names,
         row_numbers=None,
         labels=None,
-        features={name: _label_means(v, codes, len(names)) for name, v in space.features.items()},
+        features=OnDemand(
+            space.features.keys, lambda name: _label_means(space.features[name], codes, len(names))
+        ),
         is_cut=True,
         is_by_label=True,
     )

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from embedgeom.jobs.job import Job, Outcome, Settings
+from embedgeom.jobs.kernels.linalg.leading import leading_eigenpairs
 from embedgeom.jobs.kernels.types import Floats, Ints
 from embedgeom.jobs.spaces import Prepared, Space
 from embedgeom.jobs.steps import Context, Step, split, step
@@ -48,10 +49,8 @@ def _project(context: Context, space: Prepared, rows: Ints, names: Sequence[str]
 
 
 def _leading_axes(products: Floats) -> Floats:
-    from scipy.linalg import eigh
-
     n = len(products)
-    sizes, axes = (each[..., ::-1] for each in eigh(products, subset_by_index=[n - 2, n - 1]))
+    sizes, axes = (each[..., ::-1] for each in leading_eigenpairs(products, 2))
     signs = np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]])
     shares = np.maximum(sizes, 0) / (np.trace(products) or 1)
     places: Floats = axes * signs * np.sqrt(n * shares)

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.execution.cluster import Workers
+from embedgeom.execution.item_frames import open_with
 from embedgeom.execution.pool import Pool, threads
 from embedgeom.execution.progress import Progress
-from embedgeom.ingest import open_sources
 from embedgeom.ingest.source import ArrayRows, Source
 from embedgeom.jobs import registry
 from embedgeom.jobs.labels.verification import VerificationSettings
@@ -50,7 +50,7 @@ def read_inputs(study: Study, store: Store, workers: Pool, *, guess: bool = Fals
 
     With `guess`, a large file is taken to be as the last run found it.
     """
-    sources = open_sources(study.space)
+    sources = open_with(workers, study.space)
     if any(source.items.texts for source in sources):
         used = _columns_named_in(study)
         sources = [replace(source, used_columns=used) for source in sources]

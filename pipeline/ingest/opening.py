@@ -62,10 +62,12 @@ def open_sources(specs: Iterable[SpaceSpec], unnamed: EdgeValues | None = None) 
 
 def with_classes(source: Source, spec: SpaceSpec) -> Source:
     """Without the labels that mean no label, and with the decisions about its items."""
-    items = source.items
+    items, counts = source.items, None
     if items.labels is not None:
-        items = replace(items, labels=classes_only(items.labels, spec.unlabelled, source.origin))
-    decisions = (*source.decisions, *_about_items(items))
+        labels = classes_only(items.labels, spec.unlabelled, source.origin)
+        items = replace(items, labels=labels)
+        counts = pc.count_distinct(labels).as_py(), labels.null_count
+    decisions = (*source.decisions, *about_items(items, counts))
     return replace(source, items=items, decisions=decisions, is_file=_is_path(spec))
 
 
@@ -269,15 +271,14 @@ def _items(
     )
 
 
-def _about_items(items: Items) -> list[str]:
+def about_items(items: Items, counts: tuple[int, int] | None) -> list[str]:
+    """With labels, `counts` are those of the classes and of the unlabelled items."""
     found = ["no ids" if items.ids is None else f"ids from {names.title(items.id_column)}"]
-    if items.labels is None:
+    if counts is None:
         found.append("no labels")
     else:
-        counts = f"{pc.count_distinct(items.labels).as_py():,} classes"
-        if items.labels.null_count:
-            counts += f", {items.labels.null_count:,} unlabelled"
-        found.append(f"labels from {items.label_column!r} ({counts})")
+        unlabelled = f", {counts[1]:,} unlabelled" if counts[1] else ""
+        found.append(f"labels from {items.label_column!r} ({counts[0]:,} classes{unlabelled})")
     if items.features:
         found.append(f"features {names.listing(list(items.features))}")
     return found

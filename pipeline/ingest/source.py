@@ -1,13 +1,14 @@
 """What every reader hands to the pipeline."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedgeom.ingest.names import listing
@@ -102,6 +103,33 @@ class Items:
 
 
 @dataclass(frozen=True, eq=False)
+class Arranged:
+    """A source's items in order of id."""
+
+    order: NDArray[np.int32] | None
+    """The source's row for each, or None if nothing orders them."""
+    ids: Any
+    """None, an Arrow array, or something on the workers that has its `take`."""
+    label_names: pa.Array
+    """The distinct labels, sorted."""
+    label_codes: NDArray[np.int32] | None
+
+
+def label_codes(labels: pa.Array, names: pa.Array) -> NDArray[np.int32]:
+    """Each label's position in `names`, or -1."""
+    return np.array(pc.index_in(labels, names).fill_null(-1), np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class ManyItems:
+    """Items that workers have read."""
+
+    arranged: Arranged
+    load: Callable[[], Items]
+    """Reads them all in this process, for the few uses that need them here."""
+
+
+@dataclass(frozen=True, eq=False)
 class Source:
     """A space as read. Similarities and triplets have already become distances.
 
@@ -133,6 +161,12 @@ class Source:
     """For a stack: each subject's rows, for the same items. `rows` is then the whole group's."""
     used_columns: Collection[str] = ()
     """The columns of its items that the study's settings name."""
+    many: ManyItems | None = None
+    """If set, `items` has only the first rows."""
+
+    @property
+    def all_items(self) -> Items:
+        return self.items if self.many is None else self.many.load()
 
     @property
     def summary(self) -> str:

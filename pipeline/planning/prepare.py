@@ -13,7 +13,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedgeom.ingest.names import is_distinct
-from embedgeom.ingest.source import Items, Rows, Source, hash_block, only, row_blocks
+from embedgeom.ingest.source import (
+    Arranged,
+    Items,
+    Rows,
+    Source,
+    hash_block,
+    label_codes,
+    only,
+    row_blocks,
+)
 from embedgeom.jobs.config import Config
 from embedgeom.jobs.kernels.rows import (
     ColumnMoments,
@@ -24,8 +33,16 @@ from embedgeom.jobs.kernels.rows import (
     standardise,
     unit_rows,
 )
-from embedgeom.jobs.spaces import Labels, Prepared, Space, Stack, join_vectors, write_vectors
-from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, step
+from embedgeom.jobs.spaces import (
+    Labels,
+    OnDemand,
+    Prepared,
+    Space,
+    Stack,
+    join_vectors,
+    write_vectors,
+)
+from embedgeom.jobs.steps import ALL, Context, Layout, Rounds, Shard, Step, step
 from embedgeom.jobs.units import is_whole, join_blocks, moving_blocks, subgraph, take_rows
 from embedgeom.planning.trials import TrialList, locate_trials, read_trials
 from embedgeom.schemas.errors import InputError
@@ -134,13 +151,18 @@ def make_space(
     config: Config,
     read: Callable[[str], TrialList] = read_trials,
 ) -> Space:
-    kept, items = _kept_rows(spec, source, found), source.items
-    order = in_order_of_id(items, kept)
+    kept = _kept_rows(spec, source, found)
+    items = source.many.arranged if source.many else _arrange_here(source.items)
+    items = items if kept is None else _only_kept(items, kept)
+    order, codes = items.order, items.label_codes
     n = source.n_items if order is None else len(order)
     moved = None if order is None or is_whole(order, source.n_items) else order
 
-    def arranged(cells: Any) -> Any:
-        return cells if moved is None or cells is None else cells.take(moved)
+    def columns() -> Items:
+        return source.all_items if source.items.features or source.items.texts else source.items
+
+    def feature(name: str) -> NDArray[np.float64]:
+        return columns().features[name][ALL if moved is None else moved]
 
     return Space(
         spec.name,
@@ -151,23 +173,41 @@ def make_space(
         config,
         spec.duplicate_tolerance,
         partial(locate_trials, read, source, moved),
-        ids=arranged(items.ids),
+        ids=items.ids,
         row_numbers=moved,
         n_dropped=source.n_items - n,
-        labels=None if items.labels is None else _encode_labels(arranged(items.labels)),
-        features={name: arranged(values) for name, values in items.features.items()},
-        texts=items.texts,
+        labels=Labels(items.label_names, codes)
+        if codes is not None and len(items.label_names)
+        else None,
+        features=OnDemand(lambda: columns().features, feature),
+        texts=OnDemand(lambda: columns().texts, lambda name: columns().texts[name]),
         stack=_stack(spec, source, found, moved) if source.subjects else None,
     )
 
 
-def in_order_of_id(items: Items, kept: Order) -> Order:
+def _arrange_here(items: Items) -> Arranged:
     """Samples and ties go by row, so no result may depend on the order a file was saved in."""
     keys = filter(is_distinct, items.keys.values()) if items.ids is None else iter([items.ids])
-    if (key := next(keys, None)) is None:
-        return kept
-    order: NDArray[np.int32] = pc.sort_indices(key).to_numpy().astype(np.int32)
-    return order if kept is None else order[np.isin(order, kept, kind="table")]
+    key = next(keys, None)
+    order = None if key is None else pc.sort_indices(key).to_numpy().astype(np.int32)
+    ids = None if items.ids is None else items.ids.take(order)
+    if items.labels is None:
+        return Arranged(order, ids, pa.array([], pa.string()), None)
+    names = pc.unique(items.labels).drop_null().sort()
+    codes = label_codes(items.labels, names)
+    return Arranged(order, ids, names, codes if order is None else codes[order])
+
+
+def _only_kept(items: Arranged, kept: NDArray[np.int32]) -> Arranged:
+    order, names, codes = items.order, items.label_names, items.label_codes
+    places = kept if order is None else np.flatnonzero(np.isin(order, kept, kind="table"))
+    if codes is not None:
+        is_left = np.bincount(codes[places] + 1, minlength=len(names) + 1)[1:] > 0
+        # The last entry is for -1, which stands for no label.
+        renumbered = np.append(np.cumsum(is_left) - 1, -1).astype(np.int32)
+        names, codes = names.filter(is_left), renumbered[codes[places]]
+    ids = None if items.ids is None else items.ids.take(places)
+    return Arranged(kept if order is None else order[places], ids, names, codes)
 
 
 def _prepare(spec: SpaceSpec, source: Source, found: Scan, moved: Order) -> Step:
@@ -201,7 +241,7 @@ def _kept_rows(spec: SpaceSpec, source: Source, found: Scan) -> Order:
         faults['are all zero, so normalize = "l2" cannot scale them'] = found.zero
     for fault, rows in faults.items():
         if len(rows) and spec.on_invalid == "error":
-            ids = source.items.ids
+            ids = source.all_items.ids
             first = rows[:5].tolist() if ids is None else ids.take(rows[:5]).to_pylist()
             raise InputError(
                 f"{source.origin}: {len(rows)} of {source.n_items} rows {fault} "
@@ -214,15 +254,6 @@ def _kept_rows(spec: SpaceSpec, source: Source, found: Scan) -> Order:
     if not len(kept):
         raise InputError(f"{source.origin} has no valid rows. Check how it was saved.")
     return kept
-
-
-def _encode_labels(labels: pa.Array) -> Labels | None:
-    encoded = labels.dictionary_encode()
-    order = pc.sort_indices(encoded.dictionary).to_numpy()
-    # The last entry is for -1, which stands for no label.
-    ranks = np.append(np.argsort(order), -1).astype(np.int32)
-    codes = ranks[encoded.indices.fill_null(-1).to_numpy()]
-    return Labels(encoded.dictionary.take(order), codes) if len(order) else None
 
 
 @step("prepare", version=1)

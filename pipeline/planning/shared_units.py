@@ -1,7 +1,7 @@
 """Cutting the two spaces of a pair to the units that they share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,8 +56,7 @@ class Matcher:
             raise NotApplicable("no_units", 'Needs shared units, and match = "none".')
         a, b = first.space, second.space
         if (twins := (self._twin(first), self._twin(second))) not in self._shared:
-            basis = choose_basis(first.source, second.source, (a.name, b.name), self._match)
-            self._shared[twins] = basis, _shared_rows(basis, first, second)
+            self._shared[twins] = self._share(first, second, are_twins=twins[0] == twins[1])
         basis, shared = self._shared[twins]
         if basis.unit == "label":
             a, b = self._by_label(a), self._by_label(b)
@@ -83,6 +82,17 @@ class Matcher:
         if shared is not None:
             a, b = self._cut(a, *shared[0]), self._cut(b, *shared[1])
         return Match(basis, a, b, notes)
+
+    def _share(self, first: Member, second: Member, *, are_twins: bool) -> tuple[Basis, Shared]:
+        # Twins' ids are the same, and so their first few show how they join.
+        is_alike = are_twins and first.space.ids is not None and self._match in ("auto", "item")
+        a, b = (
+            source if is_alike else replace(source, items=source.all_items)
+            for source in (first.source, second.source)
+        )
+        basis = choose_basis(a, b, (first.space.name, second.space.name), self._match)
+        is_whole = is_alike and basis.unit == "item"
+        return basis, None if is_whole else _shared_rows(basis, first, second)
 
     def _twin(self, member: Member) -> int:
         """The number of the first space that has the same items in the same rows."""
@@ -128,6 +138,7 @@ def _shared_rows(basis: Basis, first: Member, second: Member) -> Shared:
 def _are_twins(one: Member, other: Member) -> bool:
     return (
         one.source.n_items == other.source.n_items
+        and one.source.many is other.source.many
         and _are_equal(one.space.row_numbers, other.space.row_numbers)
         and _are_equal(vars(one.source.items), vars(other.source.items))
     )

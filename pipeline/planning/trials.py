@@ -82,7 +82,7 @@ def locate_trials(
     """The trials, between the rows of a space that has the source's rows in this order."""
     from embedgeom.ingest.identity.spelling import positions
 
-    listed, ids = read(path), source.items.ids
+    listed, ids = read(path), source.all_items.ids
     ids = pa.array(np.arange(source.n_items)).cast(pa.string()) if ids is None else ids
     found = positions(listed.names, ids)
     if (is_absent := found < 0).any():

@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from embedgeom.execution.cluster import Workers
+from embedgeom.execution.item_frames import WorkerIds
 from embedgeom.execution.parcels import Post
 from embedgeom.execution.worker import ShardContext
 from embedgeom.jobs import registry
@@ -133,6 +134,8 @@ def _rounds(cuts: Iterable[Partition], most_rows: int) -> Iterator[list[Partitio
 
 def _hash_items(space: Space) -> list[Any]:
     def hashed(texts: pa.Array) -> str:
+        if isinstance(texts, WorkerIds):
+            return texts.key
         found = hashlib.sha256()
         for batch in pa.table({"text": texts}).to_batches():
             found.update(batch.serialize())

@@ -74,7 +74,7 @@ class _File(ABC):
         return frame.reindex(pd.RangeIndex(n_rows))
 
 
-class _Parquet(_File):
+class ParquetFile(_File):
     def layout(self, columns: Sequence[str]) -> tuple[list[int], pa.Table]:
         with open_binary(self.url) as file:
             parquet = pq.ParquetFile(file)
@@ -82,6 +82,12 @@ class _Parquet(_File):
             table = _flat(parquet.read(list(columns)), columns)
             metadata = parquet.schema_arrow.metadata
             return [group.num_rows for group in groups], table.replace_schema_metadata(metadata)
+
+    def group(self, at: int, columns: Sequence[str]) -> pd.DataFrame:
+        with open_binary(self.url) as file:
+            parquet = pq.ParquetFile(file)
+            table = _flat(parquet.read_row_group(at, list(columns), use_threads=False), columns)
+        return self.frame(table.replace_schema_metadata(parquet.schema_arrow.metadata), len(table))
 
     def batches(self, part: int, columns: Sequence[str] | None, n_rows: int) -> Iterator[pa.Table]:
         with open_binary(self.url) as file:
@@ -145,7 +151,7 @@ class _Vectors:
 
 
 def read_parquet(request: Request) -> Table:
-    return _read(_Parquet(request.url, request.unlabelled is not None))
+    return _read(ParquetFile(request.url, request.unlabelled is not None))
 
 
 def read_arrow(request: Request) -> Table:

@@ -17,15 +17,19 @@ _FEWEST_NUMBERED_CLASSES = 3
 def classes_only(labels: pa.Array, unlabelled: Sequence[str] | None, origin: str) -> pa.Array:
     """The labels, with null for each value that means no label."""
     counted = pc.value_counts(labels.drop_null())
-    values = counted.field("values")
-    if unlabelled is None:
-        is_none = pc.or_(pc.is_in(values, pa.array(_NO_LABEL)), _minus_one(values))
-        _refuse_slips(counted.filter(pc.invert(is_none)), origin)
-    else:
-        is_none = pc.is_in(canonical(values), canonical(pa.array(unlabelled, pa.string())))
-    if not pc.any(is_none).as_py():
+    if not pc.any(is_none := non_classes(counted, unlabelled, origin)).as_py():
         return labels
-    return null_where(pc.is_in(labels, values.filter(is_none)), labels)
+    return null_where(pc.is_in(labels, counted.field("values").filter(is_none)), labels)
+
+
+def non_classes(counted: pa.StructArray, unlabelled: Sequence[str] | None, origin: str) -> pa.Array:
+    """Which of these distinct values, with their counts, mean no label."""
+    values = counted.field("values")
+    if unlabelled is not None:
+        return pc.is_in(canonical(values), canonical(pa.array(unlabelled, pa.string())))
+    is_none = pc.or_(pc.is_in(values, pa.array(_NO_LABEL)), _minus_one(values))
+    _refuse_slips(counted.filter(pc.invert(is_none)), origin)
+    return is_none
 
 
 def _minus_one(values: pa.Array) -> pa.Array:
