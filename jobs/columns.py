@@ -28,7 +28,8 @@ def at_once[**P, T](
     """
     if n_rows > BLOCK_ROWS:
         return (yield from rounds(*args, **kwargs))
-    return (yield from single_shard(_run_rounds, _Named(rounds), args, kwargs))
+    result: T = yield from single_shard(_run_rounds, _Named(rounds), args, kwargs)
+    return result
 
 
 class _Named:
@@ -120,7 +121,7 @@ def _bracket(marks: NDArray[Any], counts: NDArray[Any], ranks: NDArray[Any]) -> 
     unvouched = np.sum(-(-counts // _MARKS))
     low = np.searchsorted(at_least, np.floor(ranks) - unvouched, side="right") - 1
     high = np.searchsorted(at_least, np.ceil(ranks) + 1)
-    return ordered[np.column_stack([low, high]).clip(0, len(ordered) - 1)]
+    return np.take(ordered, np.column_stack([low, high]), mode="clip")
 
 
 def _within(

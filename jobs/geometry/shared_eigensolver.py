@@ -74,7 +74,7 @@ def smallest_eigenvalues(
     width = kernels.block_width(schedule.wanted)
     blocks = layout.blocks(len(graph.components), 2**16, 48 * width)
     started = yield [Shard(_start, rows, width, strip, seed) for rows in blocks]
-    strips, spent = _joined(started), []
+    strips, spent = _joined(started), list[Array]()
     while True:
         recipe: Any = schedule.next_filter()
         for is_last in (False, True):

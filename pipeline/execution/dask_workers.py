@@ -142,6 +142,10 @@ class _Serving(WorkerPlugin):
         vars(self).setdefault("stacks", {})[worker.id] = stack = ExitStack()
         stack.enter_context(reusing_memory())
         stack.enter_context(serving())
+        # Dask can free none of what shards keep, so a worker that it paused would never resume.
+        manager = worker.memory_manager
+        stack.callback(setattr, manager, "memory_pause_fraction", manager.memory_pause_fraction)
+        manager.memory_pause_fraction = False
 
     def teardown(self, worker: Any) -> None:
         vars(self)["stacks"].pop(worker.id).close()

@@ -49,7 +49,7 @@ def open_with(workers: Pool, specs: Sequence[SpaceSpec]) -> list[Source]:
 
     def on_workers(file: "ItemFile | None") -> ManyItems | None:
         try:
-            return file and many_of(file)
+            return None if file is None else many_of(file)
         except InputError:
             return None  # Reading the whole file will say just where the fault is.
 

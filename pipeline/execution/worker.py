@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -33,6 +34,9 @@ _INLINE_BYTES = 2**15
 
 _MOST_HALVINGS = 6
 
+# The share of its limit above which a worker does not carry what it keeps into another step.
+_CROWDED = 0.6
+
 _loaded = Cache(is_frugal=True)
 _chunks = LocalChunks()
 _kept: dict[Device, Cache] = {
@@ -40,6 +44,7 @@ _kept: dict[Device, Cache] = {
     "gpu": Cache(is_frugal=False),
 }
 _busy_threads: set[int] = set()
+_last_step: deque[str] = deque(maxlen=1)
 
 
 def machine_memory() -> int:
@@ -277,6 +282,7 @@ def run_shard(shard: Shard, context: ShardContext, record: str | None) -> Report
     _busy_threads.add(threading.get_ident())
     blas.set_threads(1)
     try:
+        _make_room(context)
         result = (_call_on_card if context.device == "gpu" else _call)(shard, context)
         if record is not None:
             context.store.save(record, {"result": result})
@@ -289,6 +295,17 @@ def run_shard(shard: Shard, context: ShardContext, record: str | None) -> Report
         blas.set_threads(1)
     seconds, name = time.perf_counter() - started, f"{socket.gethostname()}:{os.getpid()}"
     return Report(result, seconds, name, compiling.compilations.count > compiled)
+
+
+def _make_room(context: ShardContext) -> None:
+    if (limit := context.resources.limit) is None or context.step_key in _last_step:
+        return
+    import psutil
+
+    _last_step.append(context.step_key)
+    if psutil.Process().memory_info().rss > _CROWDED * limit:
+        _loaded.clear()
+        _kept["cpu"].clear()
 
 
 def _call(shard: Shard, context: ShardContext) -> Any:

@@ -6,11 +6,14 @@ from functools import partial
 import fsspec
 import numpy as np
 import pytest
+from distributed import Client, LocalCluster
 
 from embedgeom.execution import parcels
+from embedgeom.execution.dask_workers import borrowed
 from embedgeom.execution.owners import owner
 from embedgeom.execution.parcels import Post
-from embedgeom.execution.worker import Resources, ShardContext, serving
+from embedgeom.execution.worker import Resources, ShardContext, run_shard, serving
+from embedgeom.jobs.steps import Shard
 from embedgeom.schemas import records
 from embedgeom.schemas.records import Array, Damaged, Part
 from embedgeom.storage.files import file_sizes
@@ -100,3 +103,30 @@ def test_owners_keep_their_rows_however_a_round_is_cut():
         owners = [owner(at, n_shards, 3, 6) for at in range(n_shards)]
         assert owners == np.repeat([0, 1, 2], n_shards // 3).tolist()
     assert owner(0, 6, 3, 6) is None
+
+
+@pytest.mark.parametrize(("limit", "n_made"), [(10**6, 2), (10**15, 1)])
+def test_a_crowded_worker_keeps_nothing_for_another_step(limit, n_made):
+    made = []
+    shard = Shard(lambda context: context.keep("key", 8, lambda: made.append(1) or 1))
+    with serving():
+        for step in ("one", "one", "other", "other"):
+            run_shard(shard, ShardContext(MemoryStore(), Resources(limit, 1, 1), step), None)
+    assert len(made) == n_made
+
+
+def test_a_worker_that_is_nearly_full_is_not_left_paused():
+    options = {"processes": False, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
+    with (
+        LocalCluster(n_workers=1, protocol="tcp://", **options) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+
+        def status_when_full(dask_worker):
+            manager = dask_worker.memory_manager
+            manager._maybe_pause_or_unpause(dask_worker, 0.9 * manager.memory_limit)
+            return dask_worker.status.name
+
+        with borrowed(client):
+            assert [*client.run(status_when_full).values()] == ["running"]
+        assert [*client.run(status_when_full).values()] == ["paused"]
