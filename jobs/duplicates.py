@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedgeom.jobs import search, units
+from embedgeom.jobs import columns, search, units
 from embedgeom.jobs.kernels.search import duplicates as kernels
 from embedgeom.jobs.kernels.search.exact import Lists, empty_lists, keep_allowed, search_vectors
 from embedgeom.jobs.kernels.search.tiles import unit_scale
+from embedgeom.jobs.search.approximate import ApproximateNeighbors
 from embedgeom.jobs.search.fallback import search_again
 from embedgeom.jobs.search.lists import Neighbors, join_lists, write_lists
 from embedgeom.jobs.spaces import Prepared, Space
@@ -21,6 +22,7 @@ from embedgeom.jobs.steps import (
     Rounds,
     Shard,
     Step,
+    positions_within,
     single_shard,
     split_range,
     step,
@@ -34,6 +36,10 @@ _SCALE_NEIGHBOR = 10
 _SPARE = 6
 
 _BLOCK_ROWS = 2**15
+
+# A list that loses more is searched again, against every row. For approximate lists that would
+# be quadratic again, so this many rows estimate the spacing, and more call for a new search.
+_MOST_MENDED = 4096
 
 # Above this many rows, a few of them estimate the median spacing to within a few percent.
 _SEARCHED_ROWS = 4096
@@ -64,17 +70,20 @@ class Distinct(Record):
             raise NotApplicable("too_few_rows", message)
 
     def in_space(self, context: Context, rows: NDArray[Any]) -> NDArray[Any]:
-        return rows if self.rows is None else context.read(self.rows)[rows]
+        return rows if self.rows is None else _at(context, self.rows, rows)
 
-    def for_every_row(self, context: Context, values: NDArray[Any]) -> Array:
-        """Store one value a group as one value a row."""
-        return context.write(values if self.groups is None else values[context.read(self.groups)])
+
+class _Mended(Record):
+    """The rows whose lists hold too few allowed rows, and whole lists for all or some of them."""
+
+    rows: Array
+    lists: Neighbors
 
 
 def groups(space: Space) -> Step:
     """The step whose result is the space's `Groups`."""
     neighbors = search.nearest(space, _SCALE_NEIGHBOR + _SPARE)
-    return _group(space.rows, neighbors, space.duplicate_tolerance).costing(memory=64 * space.n)
+    return _group(space.rows, neighbors, space.duplicate_tolerance).costing(memory=32 * space.n)
 
 
 def radius(space: Space) -> Step:
@@ -138,8 +147,11 @@ def _group(layout: Layout, space: Prepared, near: Neighbors, tolerance: float) -
         return (yield from single_shard(_all_identical, space.n))
     if n_originals < space.n:
         k = min(_SCALE_NEIGHBOR, n_originals - 1)
-        spacings = yield [Shard(_spacing, space, near, is_original, rows, k) for rows in blocks]
-    threshold = tolerance * (yield from single_shard(_median, Array.concatenate(spacings)))
+        short = yield from _short_rows(near, is_original, blocks, k)
+        most = _MOST_MENDED if isinstance(near, ApproximateNeighbors) else space.n
+        mended = yield from _mend(layout, space, is_original, short, min(len(short), most), k)
+        spacings = yield [Shard(_spacing, near, is_original, mended, rows, k) for rows in blocks]
+    threshold = tolerance * (yield from columns.median(Array.concatenate(spacings)))
     if n_originals == space.n and min(closest) >= threshold:
         return Groups(threshold, space.n)
     found = yield [Shard(_close_pairs, near, is_original, rows, threshold) for rows in blocks]
@@ -164,14 +176,9 @@ def _all_identical(context: Context, n: int) -> Groups:
 
 
 def _spacing(
-    context: Context, space: Prepared, near: Neighbors, is_original: Array, rows: slice, k: int
+    context: Context, near: Neighbors, allowed: Array, mended: _Mended | None, rows: slice, k: int
 ) -> Array:
-    lists = _among(context, space, near, context.read(is_original), rows, k)
-    return context.write(lists.distances[:, -1])
-
-
-def _median(context: Context, values: Array) -> float:
-    return float(np.median(context.read(values)))
+    return context.write(_among(context, near, allowed, mended, rows, k).distances[:, -1])
 
 
 def _close_pairs(
@@ -236,53 +243,99 @@ def _distinct_rounds(
     if grouped.firsts is None:
         return Distinct(space.n, near)
     k = min(k, grouped.n_groups - 1)
+    is_first, rows, numbers = yield from single_shard(_renumber, grouped.firsts)
+    blocks = layout.blocks(space.n, _BLOCK_ROWS, 4 * near.distances.row_bytes)
     # With this many duplicates most lists would fall short, and a new search is quicker.
-    if k and grouped.n_groups * (k + _SPARE) < space.n * k:
-        rows, numbers = yield from single_shard(_renumber, grouped.firsts)
-        kept = yield from units.take_rounds(layout, space, (yield from single_shard(_read, rows)))
-        found = yield from search_anew(layout, kept, k)
-        return Distinct(kept.n, Neighbors(found.distances, found.indices), rows, numbers)
-    blocks = layout.blocks(space.n, 4096, 4 * near.distances.row_bytes)
-    *lists, (rows, numbers) = yield [
-        *(Shard(_distinct_lists, space, near, grouped.firsts, rows, k) for rows in blocks),
-        Shard(_renumber, grouped.firsts),
-    ]
-    return Distinct(grouped.n_groups, join_lists(lists), rows, numbers)
+    if not k or grouped.n_groups * (k + _SPARE) >= space.n * k:
+        short = yield from _short_rows(near, is_first, blocks, k)
+        if len(short) <= _MOST_MENDED or not isinstance(near, ApproximateNeighbors):
+            mended = yield from _mend(layout, space, is_first, short, len(short), k)
+            lists = yield [
+                Shard(_distinct_lists, near, is_first, mended, numbers, own, k) for own in blocks
+            ]
+            return Distinct(grouped.n_groups, join_lists(lists), rows, numbers)
+    parts = units.moving_blocks(layout, len(rows), space.values.row_bytes)
+    taken = yield [Shard(_take_firsts, space, rows, part) for part in parts]
+    found = yield from search_anew(layout, units.join_blocks(space.kind, taken), k)
+    return Distinct(len(rows), Neighbors(found.distances, found.indices), rows, numbers)
 
 
-def _read(context: Context, array: Array) -> NDArray[Any]:
-    return context.read(array)
+def _renumber(context: Context, firsts: Array) -> tuple[Array, Array, Array]:
+    """Which rows are first in their groups, those rows, and each row's group."""
+    is_first = (own := context.read(firsts)) == np.arange(len(firsts))
+    numbers = (np.cumsum(is_first) - 1)[own]
+    return context.write(is_first), context.write(np.flatnonzero(is_first)), context.write(numbers)
 
 
-def _renumber(context: Context, firsts: Array) -> tuple[Array, Array]:
-    rows, numbers = np.unique(context.read(firsts), return_inverse=True)
-    return context.write(rows), context.write(numbers)
+def _take_firsts(context: Context, space: Prepared, rows: Array, part: slice) -> Prepared:
+    kept = context.read(rows) if space.kind == "distance" else None
+    return units.take_rows(context, space.values, context.read(rows, part), kept)
 
 
 def _distinct_lists(
-    context: Context, space: Prepared, near: Neighbors, firsts: Array, rows: slice, k: int
+    context: Context,
+    near: Neighbors,
+    is_first: Array,
+    mended: _Mended | None,
+    numbers: Array,
+    rows: slice,
+    k: int,
 ) -> Neighbors:
-    is_first = context.read(firsts) == np.arange(len(firsts))
-    distances, indices = _among(context, space, near, is_first, rows, k)
-    numbers = np.cumsum(is_first, dtype=np.int32) - 1
-    return write_lists(context, Lists(distances, numbers[indices]))
+    distances, indices = _among(context, near, is_first, mended, rows, k)
+    return write_lists(context, Lists(distances, _at(context, numbers, indices).astype(np.int32)))
+
+
+def _at(context: Context, column: Array, indices: NDArray[Any]) -> NDArray[Any]:
+    return context.take(column, indices.ravel()).reshape(indices.shape)
+
+
+def _short_rows(near: Neighbors, allowed: Array, blocks: list[slice], k: int) -> Rounds[Array]:
+    """The allowed rows that list fewer than k allowed rows."""
+    return Array.concatenate((yield [Shard(_find_short, near, allowed, b, k) for b in blocks]))
+
+
+def _find_short(context: Context, near: Neighbors, allowed: Array, block: slice, k: int) -> Array:
+    lines = np.flatnonzero(context.read(allowed, block))
+    counts = _at(context, allowed, context.read(near.indices, block)[lines]).sum(axis=1)
+    return context.write((lines[counts < k] + block.start).astype(np.int32))
+
+
+def _mend(
+    layout: Layout, space: Prepared, allowed: Array, short: Array, count: int, k: int
+) -> Rounds[_Mended | None]:
+    """Search again for `count` of the short rows, evenly spread."""
+    if not count:
+        return None
+    parts = layout.blocks(count, 1024)
+    lists = yield [Shard(_search_short, space, allowed, short, count, part, k) for part in parts]
+    return _Mended(short, join_lists(lists))
+
+
+def _search_short(
+    context: Context, space: Prepared, allowed: Array, short: Array, count: int, part: slice, k: int
+) -> Neighbors:
+    rows = context.take(short, np.arange(part.start, part.stop) * len(short) // count)
+    lists = empty_lists(len(rows), k)
+    search_again(context, space, rows, np.ones(len(rows), bool), context.read(allowed), lists)
+    return write_lists(context, lists)
 
 
 def _among(
-    context: Context,
-    space: Prepared,
-    near: Neighbors,
-    allowed: NDArray[np.bool_],
-    block: slice,
-    k: int,
+    context: Context, near: Neighbors, allowed: Array, mended: _Mended | None, block: slice, k: int
 ) -> Lists:
-    """The k nearest allowed rows of each allowed row in the block."""
-    lines = np.flatnonzero(allowed[block])
-    distances, indices = near.read(context, block, near.k)
+    """The k nearest allowed rows of each allowed row in the block.
+
+    Where only some short rows were mended, each of those stands for the ones after it.
+    """
+    lines = np.flatnonzero(context.read(allowed, block))
+    distances, indices = (each[lines] for each in near.read(context, block, near.k))
     lists = empty_lists(len(lines), k)
-    keep_allowed(distances[lines], indices[lines], allowed, lists)
-    rows = (lines + block.start).astype(np.int32)
-    search_again(
-        context, space, rows, np.count_nonzero(lists.indices < 0, axis=1) > 0, allowed, lists
-    )
+    keep_allowed(distances, indices, _at(context, allowed, indices), lists)
+    if mended is not None:
+        short = context.read(mended.rows)
+        own = positions_within(short, block)
+        places = np.arange(own.start, own.stop) * len(mended.lists.indices) // len(short)
+        at = np.searchsorted(lines, short[own] - block.start)
+        lists.distances[at] = context.take(mended.lists.distances, places)
+        lists.indices[at] = context.take(mended.lists.indices, places)
     return lists

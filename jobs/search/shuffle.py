@@ -129,4 +129,5 @@ def _edges(keys: slice, n_items: int, keys_an_item: float, capacity: int, multip
     count = min(count, n_keys)
     passes = max(1, math.ceil(math.log(count, _MOST_BINS)))
     count = math.ceil(count ** (1 / passes))
-    return keys.start + n_keys * np.arange(count + 1) // count
+    edges: Ints = keys.start + n_keys * np.arange(count + 1) // count
+    return edges

@@ -178,7 +178,7 @@ def _list(
         # The bound may have dropped since the comparison.
         counts[i] += score < bounds[i]
         if counts[i] == scores.shape[1]:
-            trim(lists, np.int64(i))
+            trim(lists, int(i))
 
 
 @inlined

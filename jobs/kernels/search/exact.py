@@ -247,7 +247,7 @@ def keep_allowed(distances: Floats, indices: Ints, allowed: Mask, lists: Lists) 
     for i in range(len(indices)):
         kept = 0
         for position in range(indices.shape[1]):
-            if kept < lists.indices.shape[1] and allowed[indices[i, position]]:
+            if kept < lists.indices.shape[1] and allowed[i, position]:
                 lists.distances[i, kept] = distances[i, position]
                 lists.indices[i, kept] = indices[i, position]
                 kept += 1

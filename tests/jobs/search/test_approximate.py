@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 import embedgeom
 from embedgeom.api.one_call import session
 from embedgeom.execution.worker import Resources
-from embedgeom.jobs import search
+from embedgeom.jobs import duplicates, search
 from embedgeom.jobs.kernels.rows import find_in_order, fingerprints
 from embedgeom.jobs.search import approximate, cells, shuffle
 from embedgeom.storage.store import MemoryStore
@@ -202,3 +202,23 @@ def test_jobs_that_read_neighbours_give_nearly_their_exact_values(monkeypatch):
     for table in ("spaces", "pairs"):
         own = expected.table(table).select_dtypes("number").dropna(axis=1).astype(float)
         np.testing.assert_allclose(found.table(table)[own.columns].astype(float), own, 0.1, 0.02)
+
+
+@pytest.mark.usefixtures("no_exact_search")
+def test_lists_full_of_copies_are_not_all_searched_again(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(1500, 24))
+    x[:100] = 0  # Near to every row, and too few to call for a new search by their number.
+    mended, search_again = [], duplicates.search_again
+    monkeypatch.setattr(duplicates, "_MOST_MENDED", 200)
+    monkeypatch.setattr(
+        duplicates, "search_again", lambda *a: mended.append(len(a[2])) or search_again(*a)
+    )
+    with session("neighbors", {"x": x}, {"normalize": "none", "recall": 0.8, **APPROXIMATE}) as run:
+        grouped = run.compute(lambda: duplicates.groups(run.spaces[0]))
+        distinct = run.compute(lambda: duplicates.distinct(run.spaces[0], 10))
+        indices, tolerance = run.read(distinct.neighbors.indices), run.spaces[0].duplicate_tolerance
+
+    spacing = np.median(brute_force(x[99:], 10)[0][:, -1])
+    assert sum(mended) == 200
+    assert grouped.threshold == pytest.approx(tolerance * spacing, rel=0.03)
+    assert recall_of(indices, x[99:]) >= 0.8
