@@ -136,7 +136,7 @@ def time_pynndescent(x, truth, options):
 
 
 def time_exact(x, truth, options):
-    """A share of the rows would flatter us if simply scaled, since not all the work is quadratic."""
+    """Scaling a share of the rows would flatter us, since not all the work is quadratic."""
     sizes = [len(x)] if options.share == 1 else [int(len(x) * options.share * f) for f in (1, 2)]
     times = [timed(lambda n=n: embedgeom.knn(x[:n], truth.k, device="cpu"), 1)[0] for n in sizes]
     if options.share == 1:
