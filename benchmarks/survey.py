@@ -83,23 +83,25 @@ def best_of(call, clock, sender):
             return
 
 
-def in_own_process(call, clock, patience=None):
+def in_own_process(call, clock, patience=math.inf):
     """Seconds and bytes. The seconds are infinite if patience ran out, and NaN if it failed."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=best_of, args=(call, clock, sender))
     process.start()
     sender.close()
-    found = math.inf, 0
+    watched = psutil.Process(process.pid)
+    its_clock = (lambda: sum(watched.cpu_times()[:4])) if clock is cpu_seconds else clock
+    found, since = (math.inf, 0), its_clock()
     try:
-        while receiver.poll(patience):
-            found = receiver.recv()
+        while its_clock() - since < patience:
+            if receiver.poll(0.05):
+                found, since = receiver.recv(), its_clock()
     except EOFError:
         process.join()
         return (math.nan, 0) if process.exitcode else found
-    for child in psutil.Process(process.pid).children(recursive=True):
-        child.kill()
-    process.kill()
+    for each in (*watched.children(recursive=True), watched):
+        each.kill()
     process.join()
     return found
 

@@ -1,6 +1,7 @@
 """The survey's rows for readers, and for the commands other than a study's `run`."""
 
 import gzip
+import multiprocessing
 import shutil
 from functools import cache, partial
 from itertools import combinations
@@ -102,7 +103,11 @@ def _read_torch(path):
 def _write_delta(path, x):
     import deltalake
 
-    deltalake.write_deltalake(path, _as_columns(x))
+    # Its runtime does not survive a fork, so this process must not start it.
+    fork = multiprocessing.get_context("fork")
+    writer = fork.Process(target=deltalake.write_deltalake, args=(path, _as_columns(x)))
+    writer.start()
+    writer.join()
 
 
 def _read_delta(path):
