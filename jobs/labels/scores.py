@@ -52,7 +52,8 @@ def describe(curve: Curve, costs: Sequence[float]) -> Outcome:
         "min_dcf": rates.least_cost(curve, *costs),
         **sizes(curve),
     }
-    points = np.column_stack([curve.thresholds, curve.far, curve.frr])[rates.det_points(curve)]
+    drawn = curve.cut(rates.det_points(curve))
+    points = np.column_stack([drawn.thresholds, drawn.far, drawn.frr])
     det = [
         {"point": at, "threshold": threshold, "far": far, "frr": frr}
         for at, (threshold, far, frr) in enumerate(points.tolist())

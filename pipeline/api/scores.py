@@ -42,7 +42,7 @@ def error_rates(
         )
     if values.dtype.kind not in "biuf" or np.isnan(values).any():
         raise InputError("scores must be real numbers, with no NaN. Leave out trials with none.")
-    if verdicts.dtype.kind not in "biuf" or not np.isin(verdicts, (0, 1)).all():
+    if verdicts.dtype.kind not in "biuf" or (verdicts != verdicts.astype(bool)).any():
         raise InputError("same must hold only true and false, or 1 and 0.")
     if verdicts.all() or not verdicts.any():
         raise InputError("same must mark some trials as genuine, and some as not.")

@@ -84,9 +84,20 @@ def index(edges: Floats, precision: str) -> Bins:
     shift = ((last - origin) // _CELLS).bit_length()
     starts = origin + (np.arange(((last - origin) >> shift) + 2) << shift)
     # One float32 lower, since a float64 may have been rounded up into the cell.
-    firsts = np.searchsorted(edges, _floats(starts - 1))
+    firsts = _below(edges, _floats(starts - 1))
     firsts[0], firsts[-1] = 0, len(edges) - 1
     return Bins(edges, firsts.astype(np.uint16), origin, shift)
+
+
+@kernel
+def _below(edges: Floats, rising: Floats) -> Ints:
+    """As `np.searchsorted`, in one pass. The last edge is infinite."""
+    counts, count = np.empty(len(rising), np.int64), 0
+    for at in range(len(rising)):
+        while edges[count] < rising[at]:
+            count += 1
+        counts[at] = count
+    return counts
 
 
 @kernel

@@ -1,9 +1,12 @@
 """The error rates of a verifier, from its trials in order of likeness."""
 
+import math
+from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 import numpy as np
 
+from embedgeom.jobs.kernels.compiled import kernel
 from embedgeom.jobs.kernels.types import Floats, Ints, Mask
 
 TAR_RATES = {"tar_1e2": 100, "tar_1e3": 1000, "tar_1e4": 10_000}
@@ -43,8 +46,15 @@ class Curve(NamedTuple):
     @property
     def crossing(self) -> int:
         """The first point at which false accepts are as common as false rejects."""
-        accepts, rejects = self.false_accepts * self.n_genuine, self.false_rejects * self.n_impostor
-        return int(np.argmax(accepts >= rejects))
+
+        def is_past(at: int) -> bool:
+            accepts, rejects = self.false_accepts[at], self.false_rejects[at]
+            return bool(accepts * self.n_genuine >= rejects * self.n_impostor)
+
+        return bisect_left(range(len(self.thresholds)), True, key=is_past)
+
+    def cut(self, points: slice | Ints) -> "Curve":
+        return Curve(*(each[points] for each in self[:3]), self.n_impostor, self.n_genuine)
 
 
 def from_counts(edges: Floats, impostor: Floats, genuine: Floats) -> Curve:
@@ -55,30 +65,46 @@ def from_counts(edges: Floats, impostor: Floats, genuine: Floats) -> Curve:
 
 def from_trials(distances: Floats, same: Mask, rounding: float = 0.0) -> Curve:
     """Distances that differ by no more than this share of their size are tied."""
-    ordered = np.sort(distances)
-    with np.errstate(invalid="ignore"):
-        is_last = ordered[1:] > ordered[:-1] + np.nan_to_num(rounding * np.abs(ordered[:-1]))
-    ends = np.flatnonzero(np.r_[is_last, True][: len(ordered)])
-    genuine = np.searchsorted(np.sort(distances[same]), ordered[ends], "right")
-    counts = np.diff([ends + 1 - genuine, genuine], prepend=0)
-    return from_counts(ordered[ends], *counts)
+    impostor, genuine = np.sort(distances[~same]), np.sort(distances[same])
+    thresholds, accepted, found = _merge(impostor, genuine, float(rounding))
+    return Curve(thresholds, accepted, found[-1] - found, accepted[-1], found[-1])
+
+
+@kernel
+def _merge(impostor: Floats, genuine: Floats, rounding: float) -> Floats:
+    """From sorted distances: each threshold, and the trials of either kind up to it."""
+    points = np.zeros((3, len(impostor) + len(genuine) + 1))
+    points[0, 0], at, n_impostor, n_genuine = -np.inf, 0, 0, 0
+    for _ in range(len(impostor) + len(genuine)):
+        if n_genuine == len(genuine) or (
+            n_impostor < len(impostor) and impostor[n_impostor] <= genuine[n_genuine]
+        ):
+            distance, n_impostor = impostor[n_impostor], n_impostor + 1
+        else:
+            distance, n_genuine = genuine[n_genuine], n_genuine + 1
+        last = points[0, at]
+        at += at == 0 or distance > last + (rounding * abs(last) if np.isfinite(last) else 0.0)
+        points[0, at], points[1, at], points[2, at] = distance, n_impostor, n_genuine
+    return points[:, : at + 1]
 
 
 def equal_error_rate(curve: Curve) -> float:
-    ends = slice(curve.crossing - 1, curve.crossing + 1)
-    far, frr = curve.far[ends], curve.frr[ends]
-    return float(np.interp(0, far - frr, far))
+    ends = curve.cut(slice(curve.crossing - 1, curve.crossing + 1))
+    return float(np.interp(0, ends.far - ends.frr, ends.far))
 
 
 def area(curve: Curve) -> float:
-    return float(np.trapezoid(1 - curve.frr, curve.far))
+    rejects = curve.false_rejects
+    missed = np.diff(curve.false_accepts) @ (rejects[1:] + rejects[:-1]) / 2
+    return 1 - float(missed / curve.n_impostor / curve.n_genuine)
 
 
 def true_accept_rate(curve: Curve, one_in: int) -> float | None:
     """None where the rate rests on too few impostors."""
     if round(curve.n_impostor / one_in) < FEWEST_FALSE_ACCEPTS:
         return None
-    return 1 - float(curve.frr[curve.false_accepts * one_in <= curve.n_impostor].min())
+    last = bisect_right(curve.false_accepts, curve.n_impostor, key=lambda n: n * one_in) - 1
+    return 1 - float(curve.false_rejects[last] / curve.n_genuine)
 
 
 def least_cost(curve: Curve, prior: float, miss_cost: float, false_accept_cost: float) -> float:
@@ -99,16 +125,30 @@ def weight_of_rejects(curve: Curve) -> float:
 
 def det_points(curve: Curve) -> Ints:
     """Points at even steps along the curve, as it is drawn with stretched tails."""
-    far, frr = curve.far, curve.frr
-    moves = np.flatnonzero((np.diff(far) != 0) | (np.diff(frr) != 0)) + 1
-    moves = moves[np.isfinite(curve.thresholds[moves])]
+    accepts, rejects = curve.false_accepts, curve.false_rejects
+    has_moved = (accepts[1:] != accepts[:-1]) | (rejects[1:] != rejects[:-1])
+    moves = np.flatnonzero(has_moved & np.isfinite(curve.thresholds[1:])) + 1
     if len(moves) <= _DET_POINTS:
         return moves
+    steps = _steps_along(np.array(accepts), np.array(rejects), moves, _DET_POINTS)
+    return moves[np.unique(np.append(steps, len(moves) - 1))]
 
-    def stretched(rates: Floats, n: float) -> Floats:
-        log_odds: Floats = np.log((rates + 1 / n) / (1 - rates + 1 / n))
-        return log_odds
 
-    along = stretched(far[moves], curve.n_impostor) - stretched(frr[moves], curve.n_genuine)
-    steps = np.floor((along - along[0]) / (along[-1] - along[0]) * (_DET_POINTS - 1) + 0.5)
-    return np.union1d(moves[np.unique(steps, return_index=True)[1]], moves[-1:])
+@kernel
+def _steps_along(accepts: Floats, rejects: Floats, moves: Ints, count: int) -> Ints:
+    """The first of `moves` within half a step of each even step, by bisection."""
+
+    def along(place: int) -> float:
+        """The log odds of a false accept, less those of a false reject. It only rises."""
+        accepted, rejected = accepts[moves[place]], rejects[moves[place]]
+        odds = (accepted + 1) / (accepts[-1] - accepted + 1)
+        return math.log(odds * (rejects[0] - rejected + 1) / (rejected + 1))
+
+    places, step = np.zeros(count, np.int64), (along(len(moves) - 1) - along(0)) / (count - 1)
+    for number in range(1, count):
+        low, high, target = places[number - 1], len(moves) - 1, along(0) + (number - 0.5) * step
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if along(middle) < target else (low, middle)
+        places[number] = low
+    return places
