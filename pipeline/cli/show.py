@@ -36,11 +36,12 @@ def show(
 ) -> None:
     """Print a run's main tables and notes, or one table."""
     from embedgeom.api.results import open_results
-    from embedgeom.cli.printing import print_summary
     from embedgeom.tables.selection import select
 
     results = open_results(folder)
     if table is None and (form, columns, sort, top) == (Format.table, None, None, None):
+        from embedgeom.cli.endings import print_summary
+
         print_summary(results, folder)
         return
     names = split_names(columns)

@@ -102,7 +102,7 @@ def correlate(
 ) -> None:
     """Correlate a table's or a run's measures with a target."""
     from embedgeom.api.correlation import correlate_into
-    from embedgeom.cli.printing import print_summary
+    from embedgeom.cli.endings import print_summary
     from embedgeom.study.loading import parse_changes
 
     given = {"correlate.target": target, "correlate.predictors": split_names(predictors)}
@@ -139,7 +139,7 @@ def _study(
 def _run_and_print(study: "Study", hardware: "Hardware") -> None:
     from embedgeom.api.progress_bar import progress_bar
     from embedgeom.api.runner import run_study
-    from embedgeom.cli.printing import print_findings
+    from embedgeom.cli.endings import print_findings
 
     with progress_bar() as progress:
         results = run_study(study, hardware, progress)

@@ -163,7 +163,9 @@ def pair_key(row: Row) -> tuple[str, ...]:
 
 
 def filled(rows: Sequence[Row], columns: Iterable[str]) -> list[str]:
-    return [name for name in columns if any(row.get(name) is not None for row in rows)]
+    """The columns that hold a value. The rows are of one table, so all have the first one's."""
+    present = (name for name in columns if rows and name in rows[0])
+    return [name for name in present if any(row.get(name) is not None for row in rows)]
 
 
 def having(rows: Iterable[Row], *columns: str) -> list[Row]:

@@ -4,6 +4,7 @@ import base64
 import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -96,8 +97,8 @@ def figures(data: Data) -> list[Figure]:
 
 def html(data: Data, mark: str = "", around: tuple[str, str] | None = None) -> str:
     """The page. `mark` encloses the run's own part, and `around` is the rest if it is at hand."""
-    footer = _template("run.html").render(manifest=data.manifest, blocks=timing.blocks(data))
-    own_part = mark + footer + mark
+    footer = _templates().get_template("run.html")
+    own_part = mark + footer.render(manifest=data.manifest, blocks=timing.blocks(data)) + mark
     if around:
         return own_part.join(around)
     scripts = {"charts": libraries.charts(), "tables": libraries.tables()}
@@ -174,7 +175,9 @@ def _own_file(name: str) -> str:
     return (files(__package__) / "templates" / name).read_text("utf-8")
 
 
-def _template(name: str) -> jinja2.Template:
+@cache
+def _templates() -> jinja2.Environment:
+    """Compiling them takes longer than filling them, for a small study."""
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_own_file),
         autoescape=True,
@@ -184,9 +187,10 @@ def _template(name: str) -> jinja2.Template:
     )
     environment.filters |= {"packed": _packed, "cell": cell_text, "counted": counted}
     environment.filters["script_text"] = lambda text: json.dumps(text).replace("<", "\\u003c")
-    return environment.get_template(name)
+    return environment
 
 
 def _render(name: str, data: Data, **values: Any) -> str:
     said = {"answers": findings.answers(data), "limits": limits(data), "words": findings}
-    return _template(name).render(data=data, own_file=_own_file, **said, **values)
+    template = _templates().get_template(name)
+    return template.render(data=data, own_file=_own_file, **said, **values)

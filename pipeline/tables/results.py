@@ -69,6 +69,10 @@ class RunTables:
         filesystem, path = locate(self.path(name))
         filesystem = None if is_local(self.folder) else filesystem
         try:
+            # One whole file needs no Arrow dataset, whose import brings pandas.
+            if not options and filesystem is None and os.path.isfile(path):
+                with pq.ParquetFile(path) as file:
+                    return file.read()
             return pq.read_table(path, filesystem=filesystem, partitioning=None, **options)
         except FileNotFoundError:
             raise InputError(f"{redacted(self.path(name))} is gone. Run the study again.") from None

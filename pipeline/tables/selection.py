@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embedgeom.jobs import registry
 from embedgeom.schemas.errors import InputError, check_known
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.tables.results import RunTables
@@ -53,6 +52,8 @@ def _table_with(results: RunTables, columns: Sequence[str]) -> str:
 
 def _telling_keys(name: str, table: pa.Table) -> list[str]:
     """The columns that name a row, but for a `dataset` or `variant` that is always the default."""
+    from embedgeom.jobs import registry
+
     declared = registry.tables().get(name)
     keys = [key for key in (declared.keys if declared else ()) if key in table.column_names]
     return [key for key in keys if table[key].unique()[:2].to_pylist() != [DEFAULT_VARIANT]]

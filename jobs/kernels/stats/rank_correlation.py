@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import stdtr
 
 from embedgeom.jobs.kernels.ties import levels
 from embedgeom.jobs.kernels.types import Floats, Ints
@@ -32,6 +31,8 @@ def _ranks(values: Floats) -> Floats:
 
 def spearman(x: Floats, y: Floats) -> tuple[float, float]:
     """Rho and its two-sided p from Student's t. Neither array may be constant."""
+    from scipy.special import stdtr
+
     rho, freedom = float(np.clip(_ranks(x) @ _ranks(y), -1, 1)), len(x) - 2
     if abs(rho) > 1 - 1e-14:
         return math.copysign(1, rho), 0.0

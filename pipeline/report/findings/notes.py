@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from embedgeom.report.data import Data, Row, once
+from embedgeom.report.data import Data, Row, once, pair_key
 from embedgeom.report.findings.wording import NAMED, listed
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.tables.results import kinds_of_note
@@ -57,11 +57,11 @@ def _subjects(data: Data, notes: list[Row]) -> str:
     parts = []
     for noun, every, most in (("space", data.spaces, NAMED), ("pair", data.pairs, 3)):
         own = (n for n in notes if n["space_a"] and bool(n["space_b"]) == (noun == "pair"))
-        names = dict.fromkeys(map(data.name, own))
-        if len(names) == len(every) > 2:
-            parts.append(f"all {len(names):,} {noun}s")
-        elif names:
-            parts.append(listed(names, noun, most))
+        distinct = list({pair_key(note): note for note in own}.values())
+        if len(distinct) == len(every) > 2:
+            parts.append(f"all {len(distinct):,} {noun}s")
+        elif distinct:
+            parts.append(listed(map(data.name, distinct), noun, most))
     variants = dict.fromkeys(note["variant"] or DEFAULT_VARIANT for note in notes)
     if DEFAULT_VARIANT not in variants:
         parts.append(f"at {listed(variants, 'variant', 3)}")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import embedgeom
-from embedgeom.cli.printing import print_findings
+from embedgeom.cli.endings import print_findings
 from support.shell import refused, succeeds
 
 
