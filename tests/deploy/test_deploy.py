@@ -155,6 +155,15 @@ def test_the_pods_run_a_study_over_tls_and_refuse_strangers(site):
 
 
 def test_the_slurm_job_runs_a_study_and_leaves_no_key_behind(site):
+    # The pods' test has a worker run every check.
+    (site / "bin/embedgeom").write_text(
+        f"#!{sys.executable}\n"
+        "from embedgeom import cli\n"
+        "from embedgeom.api import doctor\n"
+        "doctor.CHECKS = {'cka': doctor.CHECKS['cka']}\n"
+        "cli.main()\n"
+    )
+    (site / "bin/embedgeom").chmod(0o755)
     job = {
         "EMBEDGEOM_DEPLOY": str(DEPLOY),
         "EMBEDGEOM_PORT": str(free_port()),

@@ -33,18 +33,20 @@ def test_a_related_pair_stands_out_from_chance_and_noise_does_not(spaces):
     assert (near.ci_low.dropna() > 0).all()
 
 
+@pytest.mark.filterwarnings("ignore::embedgeom.MeasureWarning")
 @pytest.mark.parametrize(
-    ("name", "job"),
-    [("cka_debiased", "cka"), ("rsa_direct", "rsa"), ("mutual_knn", "mutual_knn")],
+    ("name", "measure"),
+    [
+        ("cka_debiased", lambda x, y: embedgeom.cka(x, y, debiased=True)),
+        ("rsa_direct", lambda x, y: embedgeom.rsa(x, y).rsa_direct),
+        ("mutual_knn", embedgeom.mutual_knn),
+    ],
 )
-def test_the_error_is_the_spread_of_separate_runs_on_the_halves(spaces, name, job):
+def test_the_error_is_the_spread_of_separate_runs_on_the_halves(spaces, name, measure):
     pair = {key: spaces[key] for key in ("x", "near")}
     row = uncertainty(pair, intervals=[name], half_samples=5, baselines=[]).iloc[0]
     halves = [resampling.half_sample(80, 0, number) for number in range(5)]
-    values = [
-        embedgeom.run({key: x[rows] for key, x in pair.items()}, jobs=[job]).table("pairs")[name][0]
-        for rows in halves
-    ]
+    values = [measure(pair["x"][rows], pair["near"][rows]) for rows in halves]
     assert row.se == pytest.approx(np.std(values, ddof=1))
     assert row.ci_high - row.value == pytest.approx(2.7764 * row.se, rel=1e-4)
 

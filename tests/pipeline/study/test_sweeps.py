@@ -37,15 +37,18 @@ def test_one_neighbour_search_a_space(swept):
     assert searches.count(max(searches)) == len(study.space)
 
 
-def test_each_variant_equals_a_separate_run(swept):
+def test_each_variant_equals_a_separate_run(swept, monkeypatch):
+    monkeypatch.setattr("embedgeom.api.runner.write_report", lambda *_: None)
     study, results, _ = swept
     plain = study.model_copy(update={"sweep": {}, "out": None})
-    for variant in results.table("pairs").variant.unique():
+    names = "spaces", "pairs", "dimensions", "spectra", "correlations", "regressions"
+    tables = {name: results.table(name) for name in names}
+    for variant in tables["pairs"].variant.unique():
         changes = parse_changes([variant] * (variant != "default"))
         alone = embedgeom.run(plain, settings=changes)
-        for name in ("spaces", "pairs", "dimensions", "spectra", "correlations", "regressions"):
-            own = results.table(name).query("variant == @variant").reset_index(drop=True)
-            own, expected = (table.drop(columns="variant") for table in (own, alone.table(name)))
+        for name, table in tables.items():
+            own = table.query("variant == @variant").reset_index(drop=True)
+            own, expected = (each.drop(columns="variant") for each in (own, alone.table(name)))
             pd.testing.assert_frame_equal(own, expected, check_dtype=False, rtol=1e-9)
 
 
