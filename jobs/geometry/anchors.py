@@ -12,7 +12,7 @@ from embedgeom.jobs.duplicates import Distinct
 from embedgeom.jobs.kernels import ties
 from embedgeom.jobs.kernels.arrays import to_host
 from embedgeom.jobs.kernels.geometry import soft_neighborhoods as kernels
-from embedgeom.jobs.kernels.geometry.soft_neighborhoods import Members, Neighborhoods
+from embedgeom.jobs.kernels.geometry.soft_neighborhoods import Members, Neighborhoods, Products
 from embedgeom.jobs.kernels.search.tiles import unit_scale
 from embedgeom.jobs.spaces import Prepared, Space, once_a_space
 from embedgeom.jobs.steps import (
@@ -45,6 +45,9 @@ _KEY_NEIGHBORS = 10
 _HOLLOW = 1.3
 _STRIDE = 40507
 _BLOCK_BYTES = 2**22
+
+# The pool's products lose too many digits of a variance under this share of the rows' squares.
+_FINEST = 1e-5
 
 # Rows that were scaled to unit length, and then stored as float16, are this close to it.
 _UNIT_LENGTH, _CHECKED_ROWS = 1e-3, 1024
@@ -236,13 +239,38 @@ class Anchors:
 
         `size` rows stand for each, and `n_terms` numbers will be derived from every one of those.
         """
-        size = min(size, self.order.n_pool - 1)
-        bandwidths = self.context.xp.asarray(kernels.bandwidths(self._ranked, k)[:count])
         width = self.order.space.values.shape[1]
-        anchor_bytes = 8 * (size * (width + 2 * n_terms) + self.order.n_pool)
-        for batch in split(len(bandwidths), _block_bytes(self.context) // anchor_bytes):
-            members = kernels.sample(
-                self._squares[batch], bandwidths[batch], size, self._draws[batch]
-            )
+        for batch, members in self._members(k, size, width + 2 * n_terms, count):
             points = self.order.read(self.context, self.pool[to_host(members.places)])
             yield batch, members, kernels.around(points, members, log_map)
+
+    def products(
+        self, k: int, size: int, log_map: bool, m: int
+    ) -> Iterator[tuple[Members, Products]] | None:
+        """As `neighborhoods`, from the pool's products. None if that is slower or too coarse."""
+        context, n, width = self.context, self.order.n_pool, self.order.space.values.shape[1]
+        saves_time = 2 * width > min(size, n) and n**2 < 5 * len(self.rows) * size * m
+        if context.device != "cpu" or not saves_time or 32 * n * (n + width) > context.memory:
+            return None
+        rows = self.order.read(context, self.pool)
+        rows -= 0 if log_map else rows.mean(axis=0)
+        if (
+            kernels.bandwidths(self._ranked, k).min()
+            < _FINEST * kernels.squared_lengths(rows).max()
+        ):
+            return None
+        pool = rows @ rows.T
+        return (
+            (members, kernels.products_around(pool, members, log_map))
+            for _, members in self._members(k, size, size + 2 * m, None)
+        )
+
+    def _members(
+        self, k: int, size: int, values_each: int, count: int | None
+    ) -> Iterator[tuple[slice, Members]]:
+        size = min(size, self.order.n_pool - 1)
+        bandwidths = self.context.xp.asarray(kernels.bandwidths(self._ranked, k)[:count])
+        anchor_bytes = 8 * (size * values_each + self.order.n_pool)
+        for batch in split(len(bandwidths), _block_bytes(self.context) // anchor_bytes):
+            squares, draws = self._squares[batch], self._draws[batch]
+            yield batch, kernels.sample(squares, bandwidths[batch], size, draws)

@@ -166,6 +166,10 @@ def _candidates(order: Shuffled, found: Tangents, k: int | None, m: int | None) 
 def _fits(around: Anchors, model: _Model) -> Iterator[tuple[Members, Bend]]:
     order, size = around.order, max(min(4 * model.k, _MEMBERS), 4 * model.n_terms)
     log_map = order.is_unit and model.span is None
+    if model.doubt == "no_gap" and (wide := around.products(model.k, size, log_map, model.m)):
+        for members, products in wide:
+            yield members, fit_graph(products, model.m, model.is_whole, log_map / order.scale)
+        return
     for batch, members, near in around.neighborhoods(model.k, size, log_map, model.n_terms):
         if model.span is None:
             yield members, fit_graph(near, model.m, model.is_whole, log_map / order.scale)
