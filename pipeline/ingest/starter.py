@@ -3,15 +3,19 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from embedgeom.ingest.cells import numeric_shares
-from embedgeom.ingest.contents import Request, Table
+from embedgeom.ingest.contents import Array, Bundle, Request, Table
+from embedgeom.ingest.formats import registry
 from embedgeom.ingest.formats.lists import form_of
 from embedgeom.ingest.identity.pairs import describe_pairs
+from embedgeom.ingest.kinds.bundles import chosen_array
 from embedgeom.ingest.kinds.errors import SeveralSpaces
 from embedgeom.ingest.kinds.headers import with_names
+from embedgeom.ingest.kinds.stacks import subjects_of
 from embedgeom.ingest.kinds.tables import as_arrow
 from embedgeom.ingest.kinds.vectors import vectors_of
 from embedgeom.ingest.names import FIRM_ID_NAMES, LABEL_NAMES, find
@@ -94,7 +98,21 @@ def _inspect(url: str, key: str | None = None) -> list[_Input]:
         found = [each for key in several.keys for each in _inspect(url, key)]
         return [each for each in found if not each.problem] or found
     except InputError as error:
+        if kind := _kind_of_stack(url, key):
+            return [_Input(url, kind, key)]
         return [_Input(url, "vectors", key, str(error))]
+
+
+def _kind_of_stack(url: str, key: str | None) -> str:
+    """`distance` or `similarity`, if the file has such a matrix for each subject."""
+    request = Request(url, key, "distance")
+    with suppress(InputError):
+        layers = subjects_of(registry.read(request), request).values()
+        arrays = (chosen_array(x, request) if isinstance(x, Bundle) else x for x in layers)
+        kinds = {suggested_kind(each) if isinstance(each, Array) else "" for each in arrays}
+        if kinds in ({"distance"}, {"similarity"}):
+            return kinds.pop()
+    return ""
 
 
 def _is_items_file(url: str, table: Table, request: Request) -> bool:

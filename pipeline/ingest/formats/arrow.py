@@ -103,14 +103,14 @@ class _Arrow(_File):
 
     def layout(self, columns: Sequence[str]) -> tuple[list[int], pa.Table]:
         sizes, kept = [], []
-        for batch in self._stored_batches(0):
+        for batch in self._stored_batches(0, columns):
             sizes.append(len(batch))
             # A copy, since a view would hold on to the batch's vectors.
             kept.append(_flat(batch, columns).take(np.arange(len(batch))))
         return (sizes if self._is_file() else [sum(sizes)]), pa.concat_tables(kept)
 
     def batches(self, part: int, columns: Sequence[str] | None, n_rows: int) -> Iterator[pa.Table]:
-        for batch in self._stored_batches(part):
+        for batch in self._stored_batches(part, columns):
             for start in range(0, len(batch), n_rows):
                 yield _flat(batch.slice(start, n_rows), columns)
 
@@ -118,14 +118,18 @@ class _Arrow(_File):
         with open_binary(self.url, cache_type="none") as file:
             return file.read(6) == b"ARROW1"
 
-    def _stored_batches(self, part: int) -> Iterator[pa.Table]:
+    def _stored_batches(self, part: int, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        """With these columns at least. Others are not decompressed."""
         is_file = self._is_file()
+        opener = pa.ipc.open_file if is_file else pa.ipc.open_stream
         with open_binary(self.url) as file:
+            fields = enumerate(opener(file).schema.names if columns else ())
+            starts = {name.partition(".")[0] for name in columns or ()}
+            wanted = [at for at, name in fields if name.partition(".")[0] in starts]
+            file.seek(0)
+            batches = reader = opener(file, options=pa.ipc.IpcReadOptions(included_fields=wanted))
             if is_file:
-                reader = pa.ipc.open_file(file)
                 batches = map(reader.get_batch, range(part, reader.num_record_batches))
-            else:
-                batches = pa.ipc.open_stream(file)
             yield from (pa.Table.from_batches([batch]) for batch in batches)
 
 

@@ -51,3 +51,13 @@ def test_awkward_names_and_problems_stay_valid_toml(tmp_path, vectors):
 def test_a_missing_file_is_refused(tmp_path):
     with pytest.raises(InputError, match="does not exist"):
         starter_study([tmp_path / "gone.npy"])
+
+
+def test_a_stack_of_matrices_is_recognised_and_tokens_are_not(tmp_path):
+    tokens = np.random.default_rng(0).normal(size=(4, 9, 9))
+    products = tokens @ tokens.swapaxes(1, 2)
+    arrays = {"tokens": tokens, "alike": products, "apart": np.abs(products) * (1 - np.eye(9))}
+    for name, array in arrays.items():
+        np.save(tmp_path / f"{name}.npy", array)
+    spaces = spaces_of(tmp_path / f"{name}.npy" for name in arrays)
+    assert [space.get("kind") for space in spaces.values()] == [None, "similarity", "distance"]
