@@ -24,6 +24,7 @@ from embedgeom.jobs.kernels.simd.lanes import (
     choose,
     minimum,
     read,
+    reread,
     smallest,
     splat,
     write,
@@ -106,7 +107,7 @@ def enqueue(search: Search, tail: int, node: int, lanes: int) -> int:
 def offer(search: Search, tail: int, node: int, labels: Any, bound: Floats | None) -> int:
     """Take the labels that beat the node's own, and its bound. Returns the queue's new tail."""
     better = _better_lanes(search, node, labels, bound)
-    write(search.labels, node * LANES, choose(better, labels, read(search.labels, node * LANES)))
+    write(search.labels, node * LANES, choose(better, labels, reread(search.labels, node * LANES)))
     return enqueue(search, tail, node, better)
 
 

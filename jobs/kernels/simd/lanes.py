@@ -124,6 +124,15 @@ def padded(count: int) -> int:
     return (count + LANES - 1) & -LANES
 
 
+@inlined
+def reread(array: Any, index: Any) -> Any:
+    """`read`, for lanes of which some will be written back unchanged.
+
+    The compiler would turn that into a masked store, which on some processors is very slow.
+    """
+    return read(array, index) + splat(0.0)
+
+
 @instruction(lanes_type(types.float64))
 def splat(builder: Any, value: Any) -> Any:
     """One value in every lane."""

@@ -13,7 +13,7 @@ from embedgeom.jobs.kernels.graphs.graph import Adjacency, arcs_of, degree
 from embedgeom.jobs.kernels.graphs.hubs import Hubs
 from embedgeom.jobs.kernels.graphs.paths import Search, clear, enqueue, touch
 from embedgeom.jobs.kernels.simd.instructions import aligned, inlined
-from embedgeom.jobs.kernels.simd.lanes import LANES, minimum, padded, read, splat, write
+from embedgeom.jobs.kernels.simd.lanes import LANES, minimum, padded, read, reread, splat, write
 from embedgeom.jobs.kernels.transport.ground_costs import Targets, add_target, length_to
 from embedgeom.jobs.kernels.transport.neighborhoods import (
     Imbalance,
@@ -164,7 +164,7 @@ def shorten_through_hubs(
                 path = read(left.first_halves, gate * LANES) + splat(hubs.from_gate[node, gate])
                 best = minimum(path, best)
             if node < n_nodes:
-                best = minimum(read(targets.distance, at), best)
+                best = minimum(reread(targets.distance, at), best)
             else:
                 best += splat(left.offset[node - n_nodes] / left.weight[node - n_nodes])
             write(targets.distance, at, best)

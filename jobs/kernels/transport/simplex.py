@@ -22,6 +22,7 @@ from embedgeom.jobs.kernels.simd.lanes import (
     minimum,
     padded,
     read,
+    reread,
     smallest,
     splat,
     write,
@@ -234,7 +235,7 @@ def _first_basis(
             _add_totals(room, column, node, n_totals)
             # Whole lanes are written, because a read of them would stall on a single write.
             at, lane = column & -LANES, 1 << (column & (LANES - 1))
-            write(potential, at, choose(lane, splat(-np.inf), read(potential, at)))
+            write(potential, at, choose(lane, splat(-np.inf), reread(potential, at)))
             n_open -= 1
             room.top_down[n_open] = column
         room.parent[node] = column
@@ -310,12 +311,17 @@ def _price(room: Simplex, first: int, last: int, n_columns: int) -> tuple[int, f
 
 @inlined
 def _cheapest_column(room: Simplex, row: int, width: int) -> int:
-    lanes, groups = read(room.rounded, row * width) - read(room.potential, 0), splat(0.0)
+    lanes = read(room.rounded, row * width) - read(room.potential, 0)
+    if width == LANES:
+        return int(lowest_bit(~below(splat(smallest(lanes)), lanes)))
     for at in range(LANES, width, LANES):
+        lanes = minimum(lanes, read(room.rounded, row * width + at) - read(room.potential, at))
+    lowest, column = splat(smallest(lanes)), 0
+    for at in range(width - LANES, -1, -LANES):
         reduced = read(room.rounded, row * width + at) - read(room.potential, at)
-        groups, lanes = choose(below(reduced, lanes), splat(at), groups), minimum(reduced, lanes)
-    lane: int = lowest_bit(~below(splat(smallest(lanes)), lanes))
-    return int(smallest(choose(1 << lane, groups, splat(np.inf)))) + lane
+        lane = lowest_bit(~below(lowest, reduced))
+        column = at + lane if lane < LANES else column
+    return column
 
 
 @inlined
@@ -329,8 +335,8 @@ def _pivot(room: Simplex, row: int, column: int, reduced: float, width: int, n_t
 
     shift = splat(-reduced if is_above_row else reduced)
     for at in range(0, width, LANES):
-        moved, old = spare[np.uint64(1 + (at >> 6))] >> (at & 63), read(potential, at)
-        write(potential, at, choose(moved, old + shift, old))
+        moved = spare[np.uint64(1 + (at >> 6))] >> (at & 63)
+        write(potential, at, choose(moved, read(potential, at) + shift, reread(potential, at)))
 
     # Up to the leaving arc, each node becomes its child's child, and holds all that it did not.
     child = other

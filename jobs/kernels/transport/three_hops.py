@@ -15,12 +15,15 @@ from embedgeom.jobs.kernels.simd.instructions import aligned, inlined
 from embedgeom.jobs.kernels.simd.lanes import LANES, minimum, padded, prefetch, read, splat, write
 from embedgeom.jobs.kernels.transport.ground_costs import Targets
 from embedgeom.jobs.kernels.transport.neighborhoods import node_at
-from embedgeom.jobs.kernels.types import Floats, Ints, Mask
+from embedgeom.jobs.kernels.types import Floats, Ints
 
 _GROUP = 4
 
 # A node's arcs are asked of memory this many nodes before their turn.
 _AHEAD = 3
+
+# With only one set of labels for all that are no gateways, each store would wait for the last.
+_N_SHARED = 32
 
 
 class Hops(NamedTuple):
@@ -35,11 +38,14 @@ class Hops(NamedTuple):
 
 
 class HopRoom(NamedTuple):
+    """A *gateway* is a node within one hop of a target. Only gateways get labels of their own."""
+
     labels: Floats
-    """For each node, its distance in each lane. Only those of `gateways` mean anything."""
+    label_at: Ints
+    """For each node, where its eight labels are. The others share the first few, unread."""
     gateways: Ints
-    """The nodes within one hop of a target."""
-    is_gateway: Mask
+    last_hops: Ints
+    """`label_at` for the ends of each target's hops in turn."""
 
 
 def hops_of(arcs: Adjacency) -> Hops:
@@ -52,9 +58,12 @@ def hops_of(arcs: Adjacency) -> Hops:
 
 def empty_hop_room(hops: Hops) -> HopRoom:
     n_nodes = len(hops.start) - 1
-    labels = aligned(n_nodes * LANES)
-    labels[:] = np.inf
-    return HopRoom(labels, np.empty(_GROUP * n_nodes + 1, np.uint32), np.zeros(n_nodes, np.bool_))
+    # Each of a target's loops may list it again.
+    labels = aligned((_N_SHARED + _GROUP * n_nodes) * LANES)
+    labels[: _N_SHARED * LANES] = np.inf
+    label_at = np.arange(n_nodes, dtype=np.uint32) % _N_SHARED * LANES
+    gateways = np.empty(_GROUP * n_nodes + 1, np.uint32)
+    return HopRoom(labels, label_at, gateways, np.empty_like(hops.end))
 
 
 @kernel
@@ -77,60 +86,60 @@ def three_hop_distances(
     n_places = degree(arcs, owner) + 1
     width = padded(n_places)
     for first in range(0, n_places, LANES):
-        for node in room.gateways[:n_gateways]:
-            write(room.labels, node * LANES, splat(np.inf))
+        for gateway in range(n_gateways):
+            write(room.labels, (_N_SHARED + gateway) * LANES, splat(np.inf))
         for lane in range(min(LANES, n_places - first)):
-            _go_two_hops(hops, room.labels[lane:], node_at(arcs, owner, first + lane))
+            source = node_at(arcs, owner, first + lane)
+            _go_two_hops(hops, room.label_at, room.labels[lane:], source)
+        listed = np.uint64(0)
         for slot in range(n_targets):
-            best = _best_last_hop(hops, room.labels, targets.node[slot])
+            node, best = targets.node[slot], splat(np.inf)
+            hop, stop = hops.start[node], hops.start[node + 1]
+            while hop < stop:
+                at, lengths = _group(room.last_hops, listed), _group(hops.length, hop)
+                for each in range(_GROUP):
+                    best = minimum(best, read(room.labels, at[each]) + splat(lengths[each]))
+                hop, listed = hop + np.uint64(_GROUP), listed + np.uint64(_GROUP)
             write(targets.distance, slot * width + first, best)
+    for node in room.gateways[:n_gateways]:
+        room.label_at[node] = node % _N_SHARED * LANES
 
 
 @inlined
 def _list_gateways(hops: Hops, room: HopRoom, targets: Targets, n_targets: int) -> int:
-    _, gateways, is_gateway = room
-    count = np.uint64(0)
+    _, label_at, gateways, last_hops = room
+    count = listed = 0
     for slot in range(n_targets):
         _prefetch_hops(hops, targets.node[min(slot + _AHEAD, n_targets - 1)])
         hop, stop = hops.start[targets.node[slot]], hops.start[targets.node[slot] + 1]
         while hop < stop:
             a, b, c, d = nodes = _group(hops.end, hop)
-            were_listed = is_gateway[a], is_gateway[b], is_gateway[c], is_gateway[d]
+            before = label_at[a], label_at[b], label_at[c], label_at[d]
             for each in range(_GROUP):
-                gateways[count], is_gateway[nodes[each]] = nodes[each], True
-                count += np.uint64(not were_listed[each])
-            hop += np.uint64(_GROUP)
-    for node in gateways[:count]:
-        is_gateway[node] = False
-    return np.int64(count)  # type: ignore[return-value]
+                is_new = before[each] < _N_SHARED * LANES
+                at = max(before[each], is_new * (_N_SHARED + count) * LANES)
+                label_at[nodes[each]] = last_hops[np.uint64(listed + each)] = at
+                gateways[np.uint64(count)] = nodes[each]
+                count += is_new
+            hop, listed = hop + np.uint64(_GROUP), listed + _GROUP
+    return count
 
 
 @inlined
-def _go_two_hops(hops: Hops, lane: Floats, source: int) -> None:
+def _go_two_hops(hops: Hops, label_at: Ints, lane: Floats, source: int) -> None:
     for first_hop in range(hops.start[source], hops.start[source + 1]):
         _prefetch_hops(hops, hops.end[first_hop + np.uint64(_AHEAD)])
         middle, so_far = hops.end[first_hop], hops.length[first_hop]
         hop, stop = hops.start[middle], hops.start[middle + 1]
         while hop < stop:
-            a, b, c, d = nodes = _group(hops.end, hop)
-            lengths = _group(hops.length, hop)
-            before = lane[a * LANES], lane[b * LANES], lane[c * LANES], lane[d * LANES]
+            a, b, c, d = _group(hops.end, hop)
+            a, b, c, d = at = label_at[a], label_at[b], label_at[c], label_at[d]
+            before, lengths = (lane[a], lane[b], lane[c], lane[d]), _group(hops.length, hop)
             for each in range(_GROUP):
-                lane[nodes[each] * LANES] = min(before[each], so_far + lengths[each])
+                lane[at[each]] = min(before[each], so_far + lengths[each])
             hop += np.uint64(_GROUP)
         if middle == source:
             break
-
-
-@inlined
-def _best_last_hop(hops: Hops, labels: Floats, target: int) -> Any:
-    best, hop, stop = splat(np.inf), hops.start[target], hops.start[target + 1]
-    while hop < stop:
-        nodes, lengths = _group(hops.end, hop), _group(hops.length, hop)
-        for each in range(_GROUP):
-            best = minimum(best, read(labels, nodes[each] * LANES) + splat(lengths[each]))
-        hop += np.uint64(_GROUP)
-    return best
 
 
 @inlined
