@@ -41,15 +41,11 @@ class Flowed(Record):
 def of(space: Space) -> Step:
     settings, alpha = space.config[FlowSettings], space.config[RicciSettings].alpha
     exact = space.n <= settings.exact_nodes or settings.steps == 1
-    n_edges = graph.likely_edges(space)
     flowed = _first_step(graph.edges(space), ricci.curvatures(space))
     for _ in range(settings.steps - 1):
-        flowed = _next_step(flowed, alpha, exact)
-        flowed = flowed.costing(
-            memory=160 * n_edges + exact * ricci.table_bytes(space),
-            flops=ricci.EDGE_FLOPS * n_edges,
-        )
-    return _cut(flowed, settings.min_size, exact).costing(memory=100 * n_edges)
+        flowed = ricci.costed(_next_step(flowed, alpha, exact), space, "flowed", exact)
+    n_edges = graph.likely_edges(space)
+    return _cut(flowed, settings.min_size, exact).costing(memory=100 * n_edges, flops=1e4 * n_edges)
 
 
 @step("flow", version=2)

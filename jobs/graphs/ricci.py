@@ -1,7 +1,7 @@
 """Ollivier-Ricci curvature of every edge, by exact optimal transport."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -34,8 +34,14 @@ _CELLS_AN_EDGE = 200
 # With fewer, starting threads takes longer than they save.
 _FEWEST_CELLS = 2**19
 
-EDGE_FLOPS = 1e6
-"""The time to solve one edge of real length, as `Step.costing` counts it."""
+# A step's time for each of `graph.likely_edges` at the usual `k_max`, as `Step.costing` counts it.
+_USUAL_K = 20
+_UNIT_FLOPS = 4.5e4
+_SIMPLEX_FLOPS = 7e4
+_THREE_HOP_FLOPS = 1.1e5
+_TABLE_FLOPS_A_NODE = 45
+_SEARCH_FLOPS = 1e5
+_FLOWED_SEARCH_FLOPS_A_NODE = 150
 
 
 class RicciSettings(Settings):
@@ -70,18 +76,31 @@ def workload(context: Context, edges: Edges, exact: bool) -> Workload:
     return Workload(int(problems.work[-1]), problems.is_tabled)
 
 
-def table_bytes(space: Space) -> int:
-    """For a block's table of all shortest paths."""
-    return 8 * space.n**2 if space.n <= MOST_TABLED else 0
+def costed(
+    solving: Step, space: Space, lengths: Literal["unit", "real", "flowed"], exact: bool = True
+) -> Step:
+    """A step that solves every edge of the space's graph, with its estimates."""
+    n_edges = graph.likely_edges(space)
+    memory, flops = (160 if lengths == "flowed" else 64) * n_edges, _SIMPLEX_FLOPS
+    if lengths == "unit":
+        flops = _UNIT_FLOPS
+    elif not exact:
+        flops += _THREE_HOP_FLOPS
+    elif space.n <= MOST_TABLED:
+        memory, flops = memory + 8 * space.n**2, flops + _TABLE_FLOPS_A_NODE * space.n
+    else:
+        flops += _FLOWED_SEARCH_FLOPS_A_NODE * space.n if lengths == "flowed" else _SEARCH_FLOPS
+    # An edge's problem has a cell for each pair of its ends' neighbours.
+    return solving.costing(
+        memory=memory, flops=flops * n_edges * (n_edges / space.n / _USUAL_K) ** 2
+    )
 
 
 def curvatures(space: Space) -> Step:
     """The step whose result is the `Curvatures` of `graph.edges(space)`."""
-    n_edges = graph.likely_edges(space)
     is_unit = space.kind != "graph" and space.config[graph.GraphSettings].lengths == "unit"
     solved = _solve(graph.edges(space), space.config[RicciSettings].alpha)
-    memory = 64 * n_edges + (0 if is_unit else table_bytes(space))
-    return solved.costing(memory=memory, flops=EDGE_FLOPS * n_edges / (10 if is_unit else 1))
+    return costed(solved, space, "unit" if is_unit else "real")
 
 
 @once_a_space

@@ -159,9 +159,9 @@ def spread(
                 useful |= flag if _better_lanes(search, arcs.neighbor[arc], there, bound) else 0
                 flag += flag
             while useful:
-                arc, useful = first + np.uint64(lowest_bit(useful)), without_lowest_bit(useful)
-                there = here + splat(arcs.length[arc])
-                tail = offer(search, tail, arcs.neighbor[arc], there, bound)
+                taken, useful = first + np.uint64(lowest_bit(useful)), without_lowest_bit(useful)
+                there = here + splat(arcs.length[taken])
+                tail = offer(search, tail, arcs.neighbor[taken], there, bound)
             first += np.uint64(WORD_BITS)
     return n_touched
 

@@ -19,7 +19,7 @@ from embedgeom.jobs.kernels.transport.neighborhoods import claims, empty_imbalan
 from embedgeom.jobs.kernels.transport.ricci_hops import empty_reach, transport_by_hops
 from embedgeom.jobs.kernels.transport.ricci_lengths import LengthsRoom, transport_by_lengths
 from embedgeom.jobs.kernels.transport.shipments import empty_shipments
-from embedgeom.jobs.kernels.transport.simplex import empty_simplex
+from embedgeom.jobs.kernels.transport.tableau import empty_simplex
 from embedgeom.jobs.kernels.transport.three_hops import Hops, empty_hop_room, hops_of
 from embedgeom.jobs.kernels.types import Floats, Ints, Mask
 

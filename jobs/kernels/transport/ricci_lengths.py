@@ -25,7 +25,8 @@ from embedgeom.jobs.kernels.transport.neighborhoods import (
     mark_places,
     node_at,
 )
-from embedgeom.jobs.kernels.transport.simplex import Simplex, least_cost
+from embedgeom.jobs.kernels.transport.simplex import least_cost
+from embedgeom.jobs.kernels.transport.tableau import Simplex
 from embedgeom.jobs.kernels.transport.three_hops import HopRoom, Hops, three_hop_distances
 from embedgeom.jobs.kernels.types import Floats, Ints
 
