@@ -29,6 +29,9 @@ _MOST_SHARDS = 64
 # A read begins and ends inside stored chunks, so it should span several.
 _READ_BYTES = 2**24
 
+VALUE_FLOPS = 300
+"""What it costs to read a stored value and centre it."""
+
 
 class Frame(Record):
     """A space's rows as `(values - mean) * scale`: centred, and near 1."""
@@ -92,12 +95,16 @@ class Moments(Record):
 @once_a_space
 def frame(space: Space) -> Step:
     """The step whose result is a `Frame` that is no wider than tall."""
-    return _no_wider_than_tall(space, _frame(space.rows))
+    return _no_wider_than_tall(space, _centred(space))
 
 
 def frame_at_zero(space: Space) -> Step:
     """The same, without centring."""
     return _no_wider_than_tall(space, _frame_at_zero(space.rows))
+
+
+def _centred(space: Space) -> Step:
+    return _frame(space.rows).costing(flops=0.7 * VALUE_FLOPS * space.n * (space.width or 0))
 
 
 def _no_wider_than_tall(space: Space, whole: Step) -> Step:
@@ -109,14 +116,14 @@ def _no_wider_than_tall(space: Space, whole: Step) -> Step:
 
 def frame_in_own_columns(space: Space, *, centred: bool) -> Step:
     """The step whose result is a `Frame` of the space's own width, about its mean or about 0."""
-    return _frame(space.rows) if centred else _frame_at_zero(space.rows)
+    return _centred(space) if centred else _frame_at_zero(space.rows)
 
 
 @once_a_space
 def gram(space: Space) -> Step:
     """The step whose result is the n x n `Array` of the centred rows' inner products."""
     n, width = space.n, space.width or 0
-    return _gram(_frame(space.rows)).costing(memory=8 * n * (n + 2 * width), flops=n * n * width)
+    return _gram(_centred(space)).costing(memory=8 * n * (n + 2 * width), flops=n * n * width)
 
 
 def between(a: Space, b: Space) -> Step:
@@ -127,7 +134,8 @@ def between(a: Space, b: Space) -> Step:
 
 def of_frames(a: Step, b: Step, n: int, size: int) -> Step:
     """The same for two frames of n rows, whose widths multiply to `size`."""
-    return _sum_moments(a, b).costing(memory=32 * size, flops=2 * n * size)
+    flops = 2 * n * (size + VALUE_FLOPS * size**0.5)
+    return _sum_moments(a, b).costing(memory=32 * size, flops=flops)
 
 
 def _runs(blocks: list[slice]) -> list[list[slice]]:

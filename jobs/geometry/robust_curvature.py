@@ -92,7 +92,7 @@ def of(space: Space, k: int | None, m: int | None, count: int | Literal["all"] |
     order, distinct = anchors.shuffled(space), duplicates.distinct(space, 1)
     return _fit_anchors(order, distinct, tangents.of(space), k, m, count).costing(
         memory=max(32 * _REPLICATES * count, PAIR_BYTES * min(_PILOT_PAIRS, count * pool)),
-        flops=count * ((2 * pool + space.n / 2) * (width + 100) + 600 * _MEMBERS * (width + 50)),
+        flops=count * ((2 * pool + space.n / 2) * (width + 100) + 1200 * _MEMBERS * (width + 110)),
     )
 
 

@@ -60,7 +60,7 @@ def of(space: Space) -> Step:
     width = min(block_width(settings.count), space.n)
     held = width if space.n < shared.FEWEST_ROWS else STRIPS[-1]
     memory = space.n * (40 * k + shared.VALUE_BYTES * held)
-    return solved.costing(memory=memory, flops=2e5 * space.n * width)
+    return solved.costing(memory=memory, flops=7e4 * space.n * width)
 
 
 def _of_pair(pair: Pair) -> Call:

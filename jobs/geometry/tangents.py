@@ -48,7 +48,7 @@ class Tangents(Record):
 @once_a_space
 def of(space: Space) -> Step:
     pool, width = min(space.n, anchors.POOL_ROWS), space.width or 0
-    flops = _ANCHORS * (20 * pool * width + 8 * _MEMBERS**2 * (4 * width + 20 * _MEMBERS))
+    flops = _ANCHORS * (20 * pool * width + 8 * _MEMBERS**2 * (4 * width + 2 * _MEMBERS))
     return _find(anchors.shuffled(space)).costing(
         memory=anchors.PAIR_BYTES * _ANCHORS * pool, flops=flops
     )

@@ -40,7 +40,7 @@ def keeps_marks(codes: Ints) -> bool:
 def of(space: Space, gauge: Step, n: int, with_marks: bool) -> Step:
     """The step whose result is `Counted`, for a gauge of n items."""
     return _count(gauge, with_marks).costing(
-        memory=gauges.memory(space, 2 * gauges.TILE), flops=n**2 * ((space.width or 0) / 2 + 50)
+        memory=gauges.memory(space, 2 * gauges.TILE), flops=n**2 * ((space.width or 0) / 2 + 110)
     )
 
 

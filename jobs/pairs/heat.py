@@ -45,14 +45,15 @@ def of(pair: Pair) -> Step | Call:
     a, b = ((graph.edges(side), ricci.curvatures(side)) for side in (pair.a, pair.b))
     n_edges = graph.likely_edges(pair.a)
     return _estimate(*a, *b, settings.probes, pair.config.seed).costing(
-        memory=8 * kernels.PROBE_VECTORS * n + 150 * n_edges, flops=3e4 * settings.probes * n_edges
+        memory=8 * kernels.PROBE_VECTORS * n + 150 * n_edges,
+        flops=1.2e4 * settings.probes * n_edges,
     )
 
 
 @once_a_space
 def modes(space: Space) -> Step:
     decomposed = _decompose(graph.edges(space), ricci.curvatures(space))
-    return decomposed.costing(memory=40 * space.n**2, flops=5 * space.n**3)
+    return decomposed.costing(memory=40 * space.n**2, flops=5.5 * space.n**3)
 
 
 def _laplacian(context: Context, edges: Edges, solved: Curvatures) -> Any:

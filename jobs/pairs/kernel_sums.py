@@ -18,7 +18,7 @@ from embedgeom.jobs.batches import Recent, blocks_of_pairs, shard_count
 from embedgeom.jobs.kernels.linalg import alignment as kernels
 from embedgeom.jobs.kernels.linalg.moments import KernelSums, hsic
 from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
-from embedgeom.jobs.moments import Frame
+from embedgeom.jobs.moments import VALUE_FLOPS, Frame
 from embedgeom.jobs.spaces import Space, once_a_space
 from embedgeom.jobs.steps import Context, Layout, Rounds, Shard, Step, single_shard, split, step
 from embedgeom.schemas.records import Array, Record
@@ -31,9 +31,8 @@ _SINGLE_SHARE = 0.05
 
 _BLOCK_SPACES = 384
 
-# The operations that take as long as reading a byte, and as centring a value.
+# The operations that take as long as reading a byte.
 _BYTE_FLOPS = 30
-_VALUE_FLOPS = 60
 
 _CHUNK_BYTES = 2**22
 
@@ -64,7 +63,7 @@ def kernel(space: Space) -> Step:
     side = n if _is_wide(n, width) else width
     found = _measure(moments.frame_in_own_columns(space, centred=True))
     memory = 8 * n * (n + 2 * width) if side == n else 32 * width**2
-    return found.costing(memory=memory, flops=n * width * (side / 2 + 2 * _VALUE_FLOPS))
+    return found.costing(memory=memory, flops=n * width * (side / 2 + VALUE_FLOPS))
 
 
 @lru_cache(maxsize=256)
@@ -74,8 +73,8 @@ def costs(n: int, a: int, b: int) -> dict[str, Any]:
         return {"flops": n * n * 8 * _BYTE_FLOPS, "in_bulk": (n * n, n * n * 8 * _BYTE_FLOPS)}
     return {
         "memory": 32 * a * b,
-        "flops": n * (a * b + (a + b) * 4 * _BYTE_FLOPS),
-        "in_bulk": (0.7 * n * n, n * (a + b) * (0.4 * n + 24 * _BYTE_FLOPS)),
+        "flops": n * (a * b + (a + b) * VALUE_FLOPS),
+        "in_bulk": (0.7 * n * n, n * (a + b) * (0.4 * n + 2 * VALUE_FLOPS)),
     }
 
 
@@ -195,7 +194,7 @@ def _gram_tile(context: Context, space: Kernel, rows: slice, columns: slice, dty
 def _by_columns(layout: Layout, spaces: Sequence[Kernel], pairs: Ints) -> Rounds[Floats]:
     """A row for each pair: its products, its diagonals and the trace of its first space."""
     flops = _column_flops(spaces, pairs)
-    flops += sum(_VALUE_FLOPS * spaces[at].frame.values.nbytes / 8 for at in np.unique(pairs))
+    flops += sum(VALUE_FLOPS * spaces[at].frame.values.nbytes / 8 for at in np.unique(pairs))
     n_runs = shard_count(layout, flops) // len(pairs)
     # The rows of a pair are shared out only when there are too few pairs for the workers.
     if n_runs < 2:

@@ -101,7 +101,8 @@ def of(pair: Pair) -> Step:
         copies = held_out.copies(space)
         width = min(space.n, space.width or 0)
         projected = _project(frame, own, copies, rule).costing(
-            memory=48 * (width**2 + space.n), flops=6 * settings.repeats * width**3
+            memory=48 * (width**2 + space.n),
+            flops=settings.repeats * width**2 * (6 * width + space.n),
         )
         return [frame, own, copies, projected]
 

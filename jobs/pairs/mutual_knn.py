@@ -23,7 +23,7 @@ class MutualKnnSettings(Settings):
 def of(pair: Pair) -> Call:
     pair.require("vectors", "distance", "dissimilarity", units=3)
     k = check_k(pair.a, pair.config[MutualKnnSettings])
-    return _overlap(_listed(pair.a), _listed(pair.b), pair.n, k).costing(flops=1500 * pair.n * k)
+    return _overlap(_listed(pair.a), _listed(pair.b), pair.n, k).costing(flops=700 * pair.n * k)
 
 
 @once_a_space

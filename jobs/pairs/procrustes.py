@@ -20,7 +20,8 @@ def of(pair: Pair) -> Step | Call:
     if pair.n * (narrow + wide) > _MOST_VALUES:
         return _rotate(moments.between(pair.a, pair.b)).costing(flops=flops)
     rotated = _rotate_frames(moments.frame(pair.a), moments.frame(pair.b))
-    return rotated.costing(memory=32 * narrow * wide, flops=flops + 2 * pair.n * narrow * wide)
+    flops += pair.n * (2 * narrow * wide + moments.VALUE_FLOPS * (narrow + wide))
+    return rotated.costing(memory=32 * narrow * wide, flops=flops)
 
 
 @batched("procrustes", version=1, dense=True)

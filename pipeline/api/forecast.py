@@ -1,6 +1,5 @@
 """What a run would compute, why, and at what cost. Nothing is computed or written."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -8,29 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from embedgeom.api.estimates import advice, estimate, whole_space
+from embedgeom.execution.calibration import Clock, speeds
 from embedgeom.execution.cluster import Hardware
 from embedgeom.execution.inputs import read_inputs, with_embeddings
 from embedgeom.execution.pool import threads
-from embedgeom.execution.worker import Resources
-from embedgeom.jobs.steps import CORE_FLOPS, Note, Step
-from embedgeom.planning.planner import make_plan
-from embedgeom.planning.prepare import Input
+from embedgeom.jobs.search import Neighbors
+from embedgeom.jobs.steps import Note, Step
+from embedgeom.planning.batches import Batch
+from embedgeom.planning.planner import Plan, Subject, make_plan
 from embedgeom.planning.step_graph import Node
 from embedgeom.schemas.study import Study, StudySpace
 from embedgeom.schemas.tables import DEFAULT_VARIANT
 from embedgeom.storage.store import MemoryStore, Store, ZarrStore
 from embedgeom.study.loading import locations
 
-# One core's float64 matrix products, and what a step costs however small it is.
-_STEP_SECONDS = 0.01
-
-# The interpreter and its libraries.
-_BASE_MEMORY = 4e8
+# Of a search: reading a grown space, and merging the old lists with the new.
+_MERGING_SHARE = 0.03
 
 _NO_STORE = "memory://embedgeom/store.zarr"
 
-# One core's float32 forward passes, and the memory of torch and its batches.
-_MODELCORE_FLOPS = 6e10
+# Float32 forward passes, against float64 products; and the memory of torch and its batches.
+_MODEL_SPEED = 0.75
 _MODEL_MEMORY = 1.2e9
 
 
@@ -44,6 +42,8 @@ class Forecast:
     memory: float
     """The most that one worker should need."""
     decisions: list[str]
+    core_seconds: float
+    advice: list[str]
 
 
 def forecast(study: Study, hardware: Hardware) -> Forecast:
@@ -58,48 +58,72 @@ def forecast(study: Study, hardware: Hardware) -> Forecast:
     missing = {node.step.key: node for node in plan.graph.missing(plan.graph.stored(store))}
     plan.graph.check_memory(missing, resources.memory)
 
+    flops = {key: node.step.flops for key, node in missing.items()}
+    due_calls = {}
+    for key, node in missing.items():
+        if isinstance(node.step, Batch):
+            due_calls[key] = node.step.recall(node.earlier_batches(store))[1]
+            flops[key] = node.step.flops_of(due_calls[key])
+        elif node.step.kind.incremental:
+            flops[key] *= _share_after_growth(plan, node, store)
+    clock = Clock.for_work({missing[key].step: each for key, each in flops.items()}, store)
+    seconds = {key: clock.seconds(missing[key].step, each) for key, each in flops.items()}
+
     steps = embedding.steps
     for (job, subject), keys in plan.steps.items():
-        nodes = [missing[key] for key in keys if key in missing]
-        steps.append(
-            {
-                "job": job,
-                "dataset": subject.dataset,
-                "spaces": ", ".join(subject.spaces),
-                "variant": subject.variant,
-                "action": "compute" if nodes else "reuse",
-                "why": _why(nodes[0], store, missing) if nodes else None,
-                "seconds": round(_seconds(nodes), 1) if nodes else None,
-            }
-        )
-    flops = {key: node.step.flops for key, node in missing.items()}
+        due = [key for key in keys if key in missing]
+        why = _why(missing[due[0]], store, missing) if due else None
+        steps.append(_line(job, subject, why, sum(seconds[key] for key in due)))
     for target in plan.batches.values():
-        batch, due = target.step, np.empty(0, np.intp)
-        if batch.key in missing:
-            due = batch.recall(missing[batch.key].earlier_batches(store))[1]
-            flops[batch.key] = batch.flops_of(due)
-        is_due = np.isin(np.arange(len(batch.calls)), due).tolist()
+        batch, calls_due = target.step, due_calls.get(target.step.key, np.empty(0))
+        is_due = np.isin(np.arange(len(batch.calls)), calls_due).tolist()
         for subject, calls in target.lines(is_due):
-            share = len(calls) / len(due) if is_due[calls[0]] else 0
-            steps.append(
-                {
-                    "job": target.job,
-                    "dataset": subject.dataset,
-                    "spaces": ", ".join(subject.spaces) or f"{len(calls):,} pairs",
-                    "variant": subject.variant,
-                    "action": "compute" if share else "reuse",
-                    "why": _why_called(batch.steps_of(calls[0]), store, missing) if share else None,
-                    "seconds": round(share * flops[batch.key] / CORE_FLOPS, 1) if share else None,
-                }
+            why = (
+                _why_called(batch.steps_of(calls[0]), store, missing) if is_due[calls[0]] else None
             )
+            share = len(calls) / max(len(calls_due), 1)
+            line = _line(target.job, subject, why, share * seconds.get(batch.key, 0))
+            steps.append(line | {"spaces": line["spaces"] or f"{len(calls):,} pairs"})
     action = {"action": "compute", "why": "follows the rest"} if missing else {"action": "reuse"}
     steps += [{"job": each.name, **action} for each in plan.jobs if each.study is not None]
-    cores = resources.cores * (hardware.workers or 1)
-    nodes = list(missing.values())
-    unread = [*embedding.unread, *(each.source.origin for each in inputs if not each.is_read)]
-    seconds = (embedding.seconds + _seconds(nodes)) / cores
-    memory = max(_memory(nodes, inputs, resources), embedding.memory)
-    return Forecast(steps, unread, seconds, cores, memory, plan.decisions)
+
+    n_workers, by_step = hardware.workers or 1, {missing[k].step: s for k, s in seconds.items()}
+    whole, cores = (
+        estimate(plan, inputs, by_step, resources, n_workers),
+        resources.cores * n_workers,
+    )
+    return Forecast(
+        steps,
+        [*embedding.unread, *(each.source.origin for each in inputs if not each.is_read)],
+        whole.seconds + embedding.seconds / cores,
+        cores,
+        max(whole.memory, embedding.memory),
+        plan.decisions,
+        whole.core_seconds + embedding.seconds,
+        list(advice(plan, by_step, cores)),
+    )
+
+
+def _line(job: str, subject: Subject, why: str | None, seconds: float) -> dict[str, Any]:
+    return {
+        "job": job,
+        "dataset": subject.dataset,
+        "spaces": ", ".join(subject.spaces),
+        "variant": subject.variant,
+        "action": "compute" if why else "reuse",
+        "why": why,
+        "seconds": round(seconds, 1) if why else None,
+    }
+
+
+def _share_after_growth(plan: Plan, node: Node, store: Store) -> float:
+    """Of a search, if its space is longer than last time. It is taken to have only gained rows."""
+    earlier, space = node.earlier(store), whole_space(plan, node.step)
+    if space is None or not isinstance(earlier, Neighbors) or earlier.k < node.step.capacity:
+        return 1
+    added = space.n - len(earlier.indices)
+    # New rows meet all the rows, where a search from the start meets each pair once.
+    return min(1, 2 * added / space.n + _MERGING_SHARE) if added > 0 else 1
 
 
 @dataclass
@@ -114,14 +138,16 @@ class _Embedding:
 
     def add(self, spec: StudySpace, to: str) -> tuple[Sequence[Any], Sequence[Note]]:
         from embedgeom.encoders.embed import assign, expand
-        from embedgeom.encoders.estimate import estimate
+        from embedgeom.encoders.estimate import estimate as estimate_encoding
 
         work = assign(spec.source, spec, to, self.seed, None if spec.items else spec.label)
         names = (spec.name + suffix for suffix, _ in expand(spec))
         sources: list[Any] = []
-        for each in estimate(work):
+        for each in estimate_encoding(work):
             flops = 2 * each.size.parameters * each.size.positions
-            seconds = each.n_items * (each.decoding_seconds + flops / _MODELCORE_FLOPS)
+            seconds = each.n_items * (
+                each.decoding_seconds + flops / (_MODEL_SPEED * speeds().dense)
+            )
             self.steps.append(
                 {
                     "job": "embed",
@@ -165,19 +191,3 @@ def _why_called(parents: Sequence[Step], store: Store, missing: dict[str, Node])
     if upstream is None:
         return "not stored"
     return f"follows {upstream.step.kind.job}" if store.load(upstream.version_record) else "new"
-
-
-def _seconds(nodes: Sequence[Node]) -> float:
-    return sum(node.step.flops / CORE_FLOPS + _STEP_SECONDS for node in nodes)
-
-
-def _memory(nodes: Sequence[Node], inputs: Sequence[Input], resources: Resources) -> float:
-    if not nodes:
-        return _BASE_MEMORY
-    sizes = sorted(8 * math.prod(each.source.rows.shape) for each in inputs)
-    resident = min(max(sum(sizes[-2:]), min(sum(sizes), 2**29)), resources.resident_memory)
-    largest_steps = sorted(node.step.memory for node in nodes)[-resources.slots :]
-    shard = min(resources.shard_memory, 2**26 + 4 * sizes[-1])
-    working = sum(max(shard, memory) for memory in largest_steps)
-    names = 200 * sum(each.source.n_items for each in inputs)
-    return min(_BASE_MEMORY + names + resident + working, resources.memory)

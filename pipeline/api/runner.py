@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from embedgeom.api.results import Results, open_results
 from embedgeom.execution import cluster
+from embedgeom.execution.calibration import remember_timings
 from embedgeom.execution.cluster import Hardware, Workers
 from embedgeom.execution.engine import Engine
 from embedgeom.execution.inputs import (
@@ -215,7 +216,9 @@ def _compute(plan: Plan, place: _Workplace) -> _StepResults:
     plan.ask_study_jobs(spaces, pairs)
     place.registration.keep(plan.graph.nodes)
     engine.checks = declarations.checks(plan, read)
-    return _StepResults(engine.run(plan.graph, results), spaces, pairs)
+    results = engine.run(plan.graph, results)
+    remember_timings(place.store, plan.graph, engine.work)
+    return _StepResults(results, spaces, pairs)
 
 
 def _publish_tables(

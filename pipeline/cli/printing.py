@@ -40,9 +40,11 @@ def print_forecast(forecast: "Forecast") -> None:
     statuses = Counter(step["action"] for step in forecast.steps)
     print(
         f"\n{statuses['compute']} steps to compute and {statuses['reuse']} to reuse. About "
-        f"{_duration(forecast.seconds)} on {forecast.cores} cores, and at most "
+        f"{_duration(forecast.seconds)} on {forecast.cores} cores, and "
         f"{forecast.memory / 1e9:.1f}GB a worker."
     )
+    for line in forecast.advice:
+        print(printable(line))
 
 
 def _duration(seconds: float) -> str:

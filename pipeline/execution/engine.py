@@ -1,7 +1,6 @@
 """The engine: runs the rounds of all ready steps together, and commits each step as it ends."""
 
 import heapq
-import inspect
 import itertools
 import time
 from collections import defaultdict
@@ -20,8 +19,8 @@ from embedgeom.execution.parcels import Post
 from embedgeom.execution.pool import Inline, Pool
 from embedgeom.execution.worker import Failure, Report, ShardContext, Skipped, call_step, run_shard
 from embedgeom.jobs.steps import Device, Layout, NotApplicable, Rounds, Shard, Step, single_shard
-from embedgeom.planning.batches import Batch
-from embedgeom.planning.step_graph import Node, StepGraph, result_record
+from embedgeom.planning.batches import Batch, has_rounds
+from embedgeom.planning.step_graph import Node, StepGraph
 from embedgeom.schemas.records import stored_paths
 from embedgeom.storage.outages import RESUME, Outage, lost_scheduler
 from embedgeom.storage.store import Store, step_folder
@@ -43,6 +42,8 @@ class Effort:
     """Summed over its shards."""
     shards: int = 0
     workers: set[str] = field(default_factory=set)
+    is_typical: bool = True
+    """False if its time says little of the next: it compiled, resumed, or built on a result."""
     calls: Any = None
     """For a batch: the positions of the calls that were not reused."""
 
@@ -149,22 +150,12 @@ class Engine:
         for node, commit in zip(nodes, self.store.load_many(n.record for n in nodes), strict=True):
             if paths.intersection(stored_paths(commit)):
                 self.store.forget(node.record)
-            if paths.intersection(stored_paths(self.earlier(node))):
+            if paths.intersection(stored_paths(node.earlier(self.store))):
                 self.store.forget(node.version_record)
             # All of them: damage seldom comes alone, and each find would cost another pass.
             if paths.intersection(stored_paths(self.store.load_all(node.shard_folder))):
                 self.store.forget_all(node.shard_folder)
         return True
-
-    def earlier(self, node: Node) -> Any:
-        """The result that an incremental step may build on."""
-        if not node.step.kind.incremental:
-            return None
-        version = self.store.load(node.version_record)
-        if version is None or version.recipe["version"] != node.step.recipe["version"]:
-            return None
-        commit = self.store.load(result_record(version.key))
-        return None if commit is None or isinstance(commit.result, Skipped) else commit.result
 
 
 class _Pass:
@@ -272,8 +263,9 @@ class _Pass:
                 self._end(node, result, Effort())
                 return
         arguments = step.resolve(self.results)
-        if _has_rounds(node):
-            resources, earlier = pool.resources, self.engine.earlier(node)
+        if has_rounds(step):
+            resources, earlier = pool.resources, node.earlier(self.store)
+            earlier = None if isinstance(earlier, Skipped) else earlier
             layout = Layout(
                 resources.shard_memory,
                 pool.slots,
@@ -290,7 +282,8 @@ class _Pass:
             else:
                 rounds = step.kind.function(layout, **arguments)
             committed = self.store.load_all(node.shard_folder)
-            running = _Running(node, priority, lane, rounds, committed, Effort(calls=due))
+            work = Effort(is_typical=not committed and earlier is None, calls=due)
+            running = _Running(node, priority, lane, rounds, committed, work)
         else:
             rounds = single_shard(call_step, step.kind, arguments)
             running = _Running(node, priority, lane, rounds, has_rounds=False)
@@ -345,6 +338,7 @@ class _Pass:
         self._count(running, -1)
         if report.has_compiled:
             compiling.announce()
+            running.work.is_typical = False
         if running.is_over:
             return
         running.work.seconds += report.seconds
@@ -394,10 +388,6 @@ class _Pass:
             self.blockers[priority] -= 1
             if not self.blockers[priority]:
                 self._make_ready(priority)
-
-
-def _has_rounds(node: Node) -> bool:
-    return isinstance(node.step, Batch) or inspect.isgeneratorfunction(node.step.kind.function)
 
 
 def _weight(node: Node) -> float:

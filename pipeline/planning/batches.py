@@ -1,5 +1,6 @@
 """All the calls of one batched function as one step, and the table of their outcomes."""
 
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -134,6 +135,11 @@ class Batch(Step):
             if not len(due := due[found < 0]):
                 break
         return known, due
+
+
+def has_rounds(step: Step) -> bool:
+    """Whether its work can be shared among the workers."""
+    return isinstance(step, Batch) or inspect.isgeneratorfunction(step.kind.function)
 
 
 def _as_keys(calls: NDArray[np.int32]) -> list[bytes]:

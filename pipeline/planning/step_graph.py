@@ -53,17 +53,23 @@ class Node:
         step, older = self.step, []
         is_whole = not (isinstance(result, BatchResult) and result.outcomes.has_failed.any())
         if isinstance(step, Batch):
-            older = [key for key in self._batch_keys(store) if key != step.key][:_OLDER_BATCHES]
+            older = [key for key in self._earlier_keys(store) if key != step.key][:_OLDER_BATCHES]
         # The hint goes second, so that a kill in between leaves growth its earlier result.
         store.save(self.record, Commit(result, step.capacity if is_whole else -1))
         store.save(self.version_record, Version(step.key, step.recipe, older))
 
+    def earlier(self, store: Store) -> Any:
+        """The result that an incremental step may build on. It may be a `Skipped`."""
+        keys = self._earlier_keys(store) if self.step.kind.incremental else []
+        commit = store.load(result_record(keys[0])) if keys else None
+        return commit and commit.result
+
     def earlier_batches(self, store: Store) -> Iterator[BatchResult]:
-        for key in self._batch_keys(store):
+        for key in self._earlier_keys(store):
             if (commit := store.load(result_record(key))) is not None:
                 yield commit.result
 
-    def _batch_keys(self, store: Store) -> list[str]:
+    def _earlier_keys(self, store: Store) -> list[str]:
         last = store.load(self.version_record)
         is_same = last is not None and last.recipe["version"] == self.step.recipe["version"]
         return [last.key, *last.older] if is_same else []

@@ -6,7 +6,7 @@ import numpy as np
 
 from embedgeom.jobs.kernels.arrays import namespace, sparse_on, to_host
 from embedgeom.jobs.kernels.graphs.graph import Graph
-from embedgeom.jobs.kernels.linalg import single_eigh
+from embedgeom.jobs.kernels.linalg import lapack
 from embedgeom.jobs.kernels.types import Floats, Ints, Tensor
 
 TIMES = np.logspace(-2, 2, 100)
@@ -34,10 +34,10 @@ def curvature_laplacian(graph: Graph, curvature: Floats) -> Any:
 def modes(laplacian: Any, xp: Any) -> tuple[Tensor, Tensor]:
     """The eigenvalues of a sparse Laplacian, and its eigenvectors as columns."""
     n = laplacian.shape[0]
-    if xp is not np or not _FEWEST_FOR_FLOAT32 <= n <= single_eigh.MOST_ROWS:
+    if xp is not np or not _FEWEST_FOR_FLOAT32 <= n <= lapack.MOST_ROWS:
         rates, shapes = xp.linalg.eigh(xp.asarray(laplacian.toarray()))
         return rates, shapes
-    shapes = single_eigh.eigenvectors(laplacian.astype(np.float32).toarray("C")).T
+    shapes = lapack.single_eigenvectors(laplacian.astype(np.float32).toarray("C")).T
     # Late times magnify an eigenvalue's error. A Rayleigh quotient has the square of its vector's.
     rates = np.empty(n)
     for at in range(0, n, _VECTORS_A_PRODUCT):

@@ -1,11 +1,9 @@
 """The leading eigenvectors of one dense symmetric matrix, for a third of the cost of them all."""
 
-import ctypes
-
 import numpy as np
-from numba.extending import get_cython_function_address
 
 from embedgeom.jobs.kernels.arrays import namespace, on_host
+from embedgeom.jobs.kernels.linalg import lapack
 from embedgeom.jobs.kernels.types import Tensor
 
 
@@ -16,7 +14,8 @@ def leading_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
         values, vectors = np.empty(n), np.empty((count, n))
         found, status = np.zeros((2, 1), np.intc)
         work, integers = np.empty(70 * n), np.empty(10 * n, np.intc)
-        _syevr(
+        lapack.call(
+            "dsyevr",
             *(b"V", b"I", b"U", n, np.array(matrix, float), n, 0.0, 0.0, n - count + 1, n, 0.0),
             *(found, values, vectors, n, np.empty(2 * n, np.intc)),
             *(work, len(work), integers, len(integers), status),
@@ -26,11 +25,3 @@ def leading_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
             return values[:count], vectors.T
     values, vectors = namespace(matrix).linalg.eigh(matrix)
     return values[max(n - count, 0) :], vectors[:, max(n - count, 0) :]
-
-
-def _syevr(*arguments: object) -> None:
-    """SciPy's own wrapper would hold the GIL, and so stop every other shard."""
-    held = [np.asarray(each, np.intc if isinstance(each, int) else None) for each in arguments]
-    address = get_cython_function_address("scipy.linalg.cython_lapack", "dsyevr")
-    routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(held))(address)
-    routine(*(each.ctypes.data for each in held))
