@@ -127,30 +127,46 @@ class _Head:
 
 
 class _Tail:
-    """What the offsets and the other axes add to the logits. Float32's errors average out."""
+    """What the offsets and the other axes add to the logits. Float32's errors average out.
+
+    Between updates it is extrapolated along the core's last move.
+    """
 
     def __init__(self, a: Factored, b: Factored, gain: float) -> None:
         xp = namespace(a.offsets)
         self._head = _Head(a, b, gain, "float32")
         self._left, self._right = _factors(a, gain / len(a.axes), 2 / 3), _factors(b, 1, 1 / 2)
-        self.logits = self._offsets = (gain * xp.outer(a.offsets, b.offsets)).astype(np.float32)
-        self.anchor = xp.zeros_like(self._head.weights)
-        # How far it moves for each move of the core from the anchor. The first step finds out.
-        self._share = 0.0 if self._head.is_whole else math.inf
+        self._offsets = (gain * xp.outer(a.offsets, b.offsets)).astype(np.float32)
+        self.logits = self._known = self._offsets
+        self.anchor = self._move = xp.zeros_like(self._head.weights)
+        self._shift = xp.zeros_like(self._offsets)
+        # The lag that the last update found, and how far the core had moved.
+        self._lag, self._span = math.inf, 1.0
 
     def follow(self, plan: Balanced, core: Tensor, most_lag: float) -> bool:
-        """Catch up, and say so, if the lag seems to be over `most_lag`."""
-        moved = _norm(core - self.anchor)
-        if not moved or self._share * moved <= most_lag:
+        """Update, and say so, if its lag seems to be over `most_lag`."""
+        move = core - self.anchor
+        if self._head.is_whole or not (moved := _norm(move)):
             return False
+        along = float(move.ravel() @ self._move.ravel()) / self._span**2
+        self.logits = self._shift * along
+        self.logits += self._known
+        spans = moved / self._span
+        if self._lag * spans * max(spans, 1) <= most_lag:
+            return False
+        exact = self._at(plan, core)
+        self._lag, self._span = _norm(exact - self.logits), moved
+        self._shift, self._move = exact - self._known, move.astype(np.float32)
+        self.logits, self._known, self.anchor = exact, exact, core
+        return True
+
+    def _at(self, plan: Balanced, core: Tensor) -> Tensor:
         rows, kernel, columns = (each.astype(np.float32, copy=False) for each in plan[:3])
         product = (self._left[-1] * rows) @ kernel * columns
         product = reduce(matmul, [*self._left[:-1], reduce(matmul, self._right, product)])
         product += self._offsets
         product -= self._head.expand(core.astype(np.float32), namespace(core).empty_like(product))
-        self._share = _norm(product - self.logits) / moved
-        self.logits, self.anchor = product, core
-        return True
+        return product
 
 
 def _factors(costs: Factored, gain: float, widest: float) -> list[Tensor]:
