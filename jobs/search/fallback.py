@@ -1,9 +1,10 @@
-"""Float64 searches, for the rows whose neighbours low precision could not settle."""
+"""Further searches, for the rows whose neighbours low precision could not settle."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from embedgeom.jobs.kernels.search import exact as exact
+from embedgeom.jobs.kernels.search import meetings as meetings
 from embedgeom.jobs.kernels.search.exact import Lists
 from embedgeom.jobs.kernels.search.tiles import unit_scale
 from embedgeom.jobs.spaces import Prepared
@@ -48,15 +49,18 @@ def search_clumps(
         offsets = away[rows[lines]]
         reach = np.minimum(lists.distances[lines, -1], offsets + radius)
         ball = np.flatnonzero(away <= np.max(offsets + reach) * (1 + 1e-9))
-        needed = len(ball) * (3 * row_bytes + 8 * len(lines))
+        needed = len(ball) * (2 * row_bytes + meetings.row_bytes(k, space.values.shape[1]))
         if len(lines) < _SMALLEST_CLUMP or 2 * len(ball) > space.n or needed > context.memory:
             misses += 1
             continue
         others = context.take(space.values, ball)
         own = np.searchsorted(ball, rows[lines]).astype(np.int32)
-        fresh = exact.empty_lists(len(lines), k)
-        exact.search_vectors(others[own], own, others, 0, np.ones(len(ball), bool), scale, fresh)
-        lists.distances[lines], lists.indices[lines] = fresh.distances, ball[fresh.indices]
+        rest = np.delete(np.arange(len(ball), dtype=np.int32), own)
+        # About the clump's own centre, low precision can rank its rows after all.
+        held, radii = [(own, own), (own, rest)], np.full(len(ball), np.inf)
+        fresh = meetings.Searcher(scale, np, context.memory).nearest(others, held, radii, own, k)
+        lists.distances[lines] = fresh.distances[own]
+        lists.indices[lines] = ball[fresh.indices[own]]
         unsure[lines] = False
 
 
