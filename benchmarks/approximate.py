@@ -1,6 +1,6 @@
 """Every row's 50 nearest at a recall of 0.95: our approximate search, our exact one, and the peers.
 
-    python benchmarks/approximate.py manifold clustered x.npy --against exact faiss-fastscan
+    python benchmarks/approximate.py manifold tokens x.npy --against exact faiss-fastscan
 
 A peer's time is its build and its search of every row. Its effort is tuned first, free of charge,
 to the least that reaches the recall on 1,000 rows. The goals, at 1,000,000 x 128, are 7 times the
@@ -9,7 +9,9 @@ exact search and twice the fastest peer.
 
 import argparse
 import os
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 from common import describe_machine, timed
@@ -18,6 +20,34 @@ from shapes import SHAPES
 import embedgeom
 
 CHECKED_ROWS = 1000
+
+
+def tokens(n, width):
+    """Real embeddings: MiniLM's first layer, for each token of the installed packages' prose."""
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    name, lines = "sentence-transformers/all-MiniLM-L6-v2", set()
+    for path in sorted(Path(np.__file__).parents[1].rglob("*.py")):
+        text = path.read_text(errors="ignore")
+        lines.update(re.findall(r"^ *([A-Za-z][A-Za-z ,.'-]{50,})$", text, re.MULTILINE))
+        if 10 * len(lines) > n:
+            break
+    encoded = AutoTokenizer.from_pretrained(name)(sorted(lines), add_special_tokens=False)
+    ids = np.concatenate(encoded.input_ids)[:n]
+    texts = np.random.default_rng(0).permutation(ids[: len(ids) // 32 * 32].reshape(-1, 32))
+    model, axes, rows = AutoModel.from_pretrained(name, num_hidden_layers=1).eval(), None, []
+    for batch in torch.tensor(texts).split(256):
+        with torch.no_grad():
+            states = model(batch).last_hidden_state.flatten(0, 1).numpy()
+        if axes is None:
+            axes = np.linalg.svd(states - states.mean(axis=0), full_matrices=False)[2][:width].T
+        rows.append(states @ axes)
+    x = np.vstack(rows)
+    return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
+SPACES = {**SHAPES, "tokens": tokens}
 
 
 class Truth:
@@ -166,7 +196,7 @@ def compare(x, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("spaces", nargs="+", help=f"any of {', '.join(SHAPES)}, or .npy files")
+    parser.add_argument("spaces", nargs="+", help=f"any of {', '.join(SPACES)}, or .npy files")
     parser.add_argument("--against", nargs="*", choices=RIVALS, default=list(RIVALS))
     parser.add_argument("--rows", type=int, default=10**6)
     parser.add_argument("--width", type=int, default=128)
@@ -183,7 +213,7 @@ def main():
         if os.path.isfile(name):
             x = np.ascontiguousarray(np.load(name)[: options.rows], np.float32)
         else:
-            x = SHAPES[name](options.rows, options.width)
+            x = SPACES[name](options.rows, options.width)
         print(f"{name}, {len(x):,} x {x.shape[1]}", flush=True)
         compare(x, options)
 
