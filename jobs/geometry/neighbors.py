@@ -3,7 +3,7 @@
 from embedgeom.jobs import duplicates, search
 from embedgeom.jobs.duplicates import Groups
 from embedgeom.jobs.job import Job, Outcome, check_k
-from embedgeom.jobs.search import Neighbors, recall
+from embedgeom.jobs.search import Neighbors, costs, recall
 from embedgeom.jobs.search import NeighborsSettings as NeighborsSettings
 from embedgeom.jobs.spaces import Prepared, Space
 from embedgeom.jobs.steps import Context, Layout, Note, Rounds, Step, step
@@ -19,7 +19,7 @@ def of(space: Space) -> Step:
     if not search.is_approximate(space):
         return counted
     recalled = _add_recall(counted, space.rows, near, min(k, space.n - 1), search.aim_of(space))
-    return recalled.costing(flops=recall.SAMPLED_ROWS * space.n * ((space.width or 0) + 40))
+    return recalled.costing(flops=costs.flops(recall.SAMPLED_ROWS, space.n, space.width or 0, k))
 
 
 @step("duplicates", version=1)

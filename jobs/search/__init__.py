@@ -17,7 +17,7 @@ from embedgeom.jobs.kernels.search import exact as exact
 from embedgeom.jobs.kernels.search import tiles as tiles
 from embedgeom.jobs.kernels.search import tree as tree
 from embedgeom.jobs.kernels.search.exact import Lists
-from embedgeom.jobs.search import approximate, device, growth, panels
+from embedgeom.jobs.search import approximate, costs, device, growth, panels
 from embedgeom.jobs.search.approximate import Aim as Aim
 from embedgeom.jobs.search.approximate import ApproximateNeighbors
 from embedgeom.jobs.search.fallback import search_again, search_clumps
@@ -62,7 +62,7 @@ def nearest(space: Space, k: int) -> Step:
 def search_flops(space: Space, k: int) -> float:
     width = space.width or 0
     compared = min(space.n, 10**5) if 0 < width <= tree.WIDEST else space.n
-    return space.n * (compared * (width / 2 + 20) + 40 * k * width)
+    return costs.flops(space.n, compared / 2, width, k)
 
 
 def approximate_flops(space: Space, k: int) -> float:
@@ -71,7 +71,7 @@ def approximate_flops(space: Space, k: int) -> float:
     compared = approximate.comparisons(settings.probes or _USUAL_CELLS)
     if settings.probes is None and (compared > space.n / 2 or settings.recall == 1):
         return search_flops(space, k)
-    return space.n * (compared * (width + 40) + 40 * k * width)
+    return costs.flops(space.n, compared, width, k)
 
 
 def aim_of(space: Space) -> Aim:

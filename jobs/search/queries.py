@@ -12,6 +12,7 @@ from embedgeom.jobs.kernels.search.candidates import list_size
 from embedgeom.jobs.kernels.search.exact import Lists
 from embedgeom.jobs.kernels.search.tiles import centre_of, unit_scale
 from embedgeom.jobs.kernels.types import Floats, Ints, Mask
+from embedgeom.jobs.search import costs
 from embedgeom.jobs.search.lists import Neighbors, join_lists, write_lists
 from embedgeom.jobs.search.streams import pieces
 from embedgeom.jobs.spaces import Prepared, Space
@@ -38,7 +39,7 @@ def nearest_to(space: Space, queries: Space, k: int) -> Step:
     if space.width != queries.width:
         widths = f"{queries.title} has width {queries.width}, and {space.title} {space.width}"
         raise NotApplicable("no_common_width", f"{widths}. Give one row a query, of that width.")
-    flops = queries.n * space.n * ((space.width or 0) + 40)
+    flops = costs.flops(queries.n, space.n, space.width or 0, k)
     return _query(space.rows, queries.rows, k).costing(flops=flops)
 
 
