@@ -1,5 +1,6 @@
 """Writing files whole, listing them, and explaining why one cannot be read."""
 
+import io
 import os
 import posixpath
 import re
@@ -9,12 +10,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
-from typing import IO
+from typing import IO, Any, cast
 
 from embedgeom.schemas.errors import InputError
 from embedgeom.storage.urls import Location, is_local, locate, redacted
 
 _PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
+_ONE_REQUEST_BYTES = 2**22
 _WAITS = (0.01, 0.1, 0.5, 1.5)
 
 
@@ -65,10 +67,9 @@ def writing_whole(url: str, *, is_durable: bool = False) -> Iterator[IO[bytes]]:
     """
     filesystem, path = locate(url)
     if not is_local(url):
-        upload = filesystem.open(path, "wb", autocommit=False)
+        upload = _Upload(filesystem, path)
         try:
-            with upload:
-                yield upload
+            yield cast(IO[bytes], upload)
         except BaseException:
             upload.discard()
             raise
@@ -89,6 +90,40 @@ def writing_whole(url: str, *, is_durable: bool = False) -> Iterator[IO[bytes]]:
         with suppress(OSError):
             os.unlink(partial)
         raise
+
+
+class _Upload(io.RawIOBase):
+    """An object that takes one request if it is small, and goes up in parts if not."""
+
+    def __init__(self, filesystem: Any, path: str) -> None:
+        self._filesystem, self._path, self._held = filesystem, path, bytearray()
+        self._parts: Any = None
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        before = len(self._held)
+        self._held += data
+        n_bytes = len(self._held) - before
+        if len(self._held) > _ONE_REQUEST_BYTES:
+            self._parts = self._parts or self._filesystem.open(self._path, "wb", autocommit=False)
+            self._parts.write(self._held)
+            self._held = bytearray()
+        return n_bytes
+
+    def commit(self) -> None:
+        if self._parts is None:
+            self._filesystem.pipe_file(self._path, bytes(self._held))
+            return
+        with self._parts:
+            self._parts.write(self._held)
+        self._parts.commit()
+
+    def discard(self) -> None:
+        if self._parts is not None:
+            self._parts.close()
+            self._parts.discard()
 
 
 def replace(source: str, target: str) -> None:

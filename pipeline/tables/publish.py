@@ -114,8 +114,9 @@ class Publication:
 
     def _inspect(self, folder: str, names: Iterable[str]) -> dict[str, str | None]:
         """A file is read once, unless it changes during the run."""
-        manifest, seals = read_manifest(folder), {}
-        for name in names:
+        manifest, seals = read_manifest(folder), dict.fromkeys(names)
+        # One listing spares an object store six requests for each file that is not there.
+        for name in seals.keys() if is_local(folder) else seals.keys() & names_in(folder):
             filesystem, path = locate(url := f"{folder}/{name}")
             state = filesystem.ukey(path) if filesystem.isfile(path) else None
             if state is None or self._inspected.get(url, (None,))[0] != state:

@@ -125,16 +125,18 @@ def test_a_replaced_tensor_file_is_fetched_again(out, tmp_path, ending):
         assert results.table("spaces").id_mle[0] == pytest.approx(embedgeom.dimension(x).id_mle)
 
 
-def test_a_failed_upload_leaves_the_old_object(out):
+@pytest.mark.parametrize("repeats", [1, 2**21])
+def test_a_failed_upload_leaves_the_old_object(out, repeats):
     def write(content, then):
         with writing_whole(f"{out}/table") as file:
-            file.write(content)
+            file.write(content * repeats)
+            file.write(b"end")
             then()
 
     write(b"old", lambda: None)
     with pytest.raises(SystemExit):
         write(b"half", sys.exit)
-    assert locate(out)[0].cat_file(f"{out}/table") == b"old"
+    assert locate(out)[0].cat_file(f"{out}/table") == b"old" * repeats + b"end"
 
 
 def test_credentials_reach_no_log_and_no_result(out, study):
