@@ -54,7 +54,8 @@ class Curve(NamedTuple):
         return bisect_left(range(len(self.thresholds)), True, key=is_past)
 
     def cut(self, points: slice | Ints) -> "Curve":
-        return Curve(*(each[points] for each in self[:3]), self.n_impostor, self.n_genuine)
+        thresholds, accepts, rejects = (each[points] for each in self[:3])
+        return Curve(thresholds, accepts, rejects, self.n_impostor, self.n_genuine)
 
 
 def from_counts(edges: Floats, impostor: Floats, genuine: Floats) -> Curve:
@@ -131,7 +132,7 @@ def det_points(curve: Curve) -> Ints:
     if len(moves) <= _DET_POINTS:
         return moves
     steps = _steps_along(np.array(accepts), np.array(rejects), moves, _DET_POINTS)
-    return moves[np.unique(np.append(steps, len(moves) - 1))]
+    return np.union1d(moves[steps], moves[-1:])
 
 
 @kernel
