@@ -111,7 +111,8 @@ def measure(row, options):
     ours, peers = row.prepare()
     seconds, peak = in_own_process(ours, clock)
     patience, times = max(options.patience, 2.5 * seconds), {}
-    for name, peer in ({} if options.no_peers or math.isnan(seconds) else peers()).items():
+    is_compared = not (options.no_peers or math.isnan(seconds))
+    for name, peer in peers(is_full=options.full).items() if is_compared else ():
         # A later peer gets only the time to beat.
         to_beat = min(times.values(), default=math.inf)
         theirs, _ = in_own_process(peer, clock, min(patience, 1.2 * to_beat + 0.5))
@@ -158,7 +159,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     parser.add_argument("--only", default="", help="a regular expression for the rows' names")
     parser.add_argument("--list", action="store_true", help="print the names, and time nothing")
-    parser.add_argument("--full", action="store_true", help="add extreme sizes and hard shapes")
+    parser.add_argument("--full", action="store_true", help="add extreme inputs, and DADApy")
     parser.add_argument("--scale", type=float, default=1, help="a share of the large inputs' rows")
     parser.add_argument("--data", type=Path, help="a folder with lfw_facenet and kriegeskorte92")
     parser.add_argument("--minutes", type=float, help="the default is 9.5, or no limit if --full")

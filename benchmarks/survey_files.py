@@ -24,7 +24,7 @@ import zarr
 from common import paper_study
 from PIL import Image
 from shapes import clustered
-from survey_rows import Row, launch
+from survey_rows import Row, launch, no_peers
 
 from embedgeom.cli import app
 from embedgeom.ingest import open_source
@@ -228,7 +228,9 @@ def reader_row(folder, n, kind, name, write, library, read):
     def prepare():
         path = f"{_fresh(folder / 'read')}/{name}"
         write(path, _vectors(n))
-        return partial(_read, path, kind), lambda: {library: partial(read, path)} if read else {}
+        return partial(
+            _read, path, kind
+        ), lambda **_: {library: partial(read, path)} if read else {}
 
     size = f", {n:,} x 256" if kind == "vectors" else f", as {kind}"
     return Row("Readers", f"read {name}{size}", prepare)
@@ -281,7 +283,7 @@ def command_rows(folder, n_labels):
     def prepare(name):
         if name not in ("--help", "doctor", "demo"):
             _files(folder, n_labels)
-        return partial(launch, words[name], *commands[name]), dict
+        return partial(launch, words[name], *commands[name]), no_peers
 
     for name in commands:
         yield Row("Commands", f"embedgeom {name}", partial(prepare, name), name == "demo")
@@ -289,7 +291,7 @@ def command_rows(folder, n_labels):
         yield Row(
             "Commands",
             f"python -c '{code}'",
-            lambda c=code: (partial(launch, c, program="-c"), dict),
+            lambda c=code: (partial(launch, c, program="-c"), no_peers),
         )
 
 

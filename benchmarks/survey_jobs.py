@@ -10,7 +10,7 @@ import pandas as pd
 from common import ROWS_A_LABEL
 from scipy.spatial.distance import pdist
 from shapes import SHAPES
-from survey_rows import Row, launch
+from survey_rows import Row, launch, no_peers
 
 import embedgeom
 from embedgeom.demo import load_views
@@ -114,10 +114,10 @@ def _warm(job):
     FUNCTIONS[job](*simulated(400, 16).make())
 
 
-def _peers(job, *arguments):
+def _peers(job, *arguments, is_full):
     import survey_peers
 
-    found = survey_peers.for_job(job, len(arguments[0]))
+    found = survey_peers.for_job(job, len(arguments[0]), is_full)
     return {name: partial(peer, *arguments) for name, peer in found.items()}
 
 
@@ -196,9 +196,9 @@ def study_row(folder, job, given, interface):
         write()
         if interface == "run":
             _warm_a_run()
-            return afresh, dict
+            return afresh, no_peers
         workers = ["--workers", 2] * (interface == "workers")
-        return partial(launch, "run", study, "--out", out, *workers), dict
+        return partial(launch, "run", study, "--out", out, *workers), no_peers
 
     return Row(interface, f"{job}, {given.name}, {interface}", prepare, given.is_large)
 

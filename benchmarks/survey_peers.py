@@ -244,7 +244,7 @@ _PEERS = {
             "SciPy tree": peers.knn_tree,
         }.items()
     },
-    "dimension": {"scikit-dimension": _dimension, "DADApy": _dadapy},
+    "dimension": {"scikit-dimension": _dimension},
     "neighbors of queries": {"NumPy": _queries},
     "pointwise curvature": {"SVD loop": _curvature},
     "verification": {"scikit-learn": lambda x, y, labels: label_peers.roc(x, labels)},
@@ -272,10 +272,11 @@ _PEERS = {
 }
 
 
-def for_job(job, n):
+def for_job(job, n, is_full):
     """The peers worth timing. Those that need n x n arrays are left out at large n."""
-    if job == "dimension":
+    if job == "dimension" and is_full:  # Its environment takes minutes to install.
         dadapy_python()
+        return {**_PEERS[job], "DADApy": _dadapy}
     if job in ("heat", "rsa", "verification", "similarity") and n > 5000:
         return {}
     return _PEERS.get(job, {})

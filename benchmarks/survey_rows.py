@@ -26,5 +26,9 @@ class Launched(NamedTuple):
     peak: float
 
 
+def no_peers(is_full):
+    return {}
+
+
 def launch(*arguments, **options):
     return Launched(*command(*arguments, **options))
