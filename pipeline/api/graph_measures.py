@@ -191,7 +191,10 @@ def _as_networkx(found: Measurement) -> "nx.Graph[Any]":
     network: nx.Graph[Any] = nx.Graph()
     points, edges = tables.pop("points"), tables.pop("edges")
     network.add_nodes_from(_with_attributes(points, "item"))
-    network.add_edges_from(_with_attributes(edges, "source", "target"))
+    # `add_edges_from` would copy each dict, and check both nodes again.
+    adjacent = vars(network)["_adj"]
+    for source, target, attributes in _with_attributes(edges, "source", "target"):
+        adjacent[source][target] = adjacent[target][source] = attributes
     network.graph.update(found.values, **tables)
     return network
 
