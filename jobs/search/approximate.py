@@ -56,9 +56,8 @@ def comparisons(n_cells: int, share: float = 1) -> float:
 
 def least_memory(n_rows: int, width: int, k: int) -> int:
     """For the rows that train a coarse cell or all coarse cells, or for those of one cell."""
-    return min(n_rows, cells.largest_sample(n_rows)) * (
-        3 * 8 * width + meetings.row_bytes(k, width)
-    )
+    row_bytes = 3 * 8 * width + meetings.row_bytes(k, width)
+    return min(n_rows, cells.largest_sample(n_rows)) * row_bytes
 
 
 def search(

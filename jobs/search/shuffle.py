@@ -63,7 +63,7 @@ def shuffle(
 
     `senders` takes the edges of the first bins, and gives shards that return what `send` does.
     """
-    edges = _edges(slice(0, n_keys), n_items, keys_an_item, capacity, layout.slots)
+    edges = _edges(slice(0, n_keys), n_items, keys_an_item, capacity, min(layout.slots, _MOST_BINS))
     bins, keys_left = _bins(edges, (yield senders(edges))), float(keys_an_item)
 
     def is_too_full(each: Bin) -> bool:

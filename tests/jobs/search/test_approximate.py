@@ -134,7 +134,7 @@ def test_a_recall_that_cells_reach_too_slowly_gets_the_exact_search(monkeypatch)
 @pytest.mark.parametrize("n", [2, 3, 40])
 def test_a_space_smaller_than_its_cells_is_searched_whole(n):
     x = np.random.default_rng(n).normal(size=(n, 3))
-    assert recall_of(embedgeom.knn(x, n - 1, probes=32, **APPROXIMATE)[1], x) == 1
+    assert recall_of(embedgeom.knn(x, n - 1, probes=32, chunk_rows=7, **APPROXIMATE)[1], x) == 1
 
 
 def test_recall_is_measured_and_a_low_one_is_noted():
