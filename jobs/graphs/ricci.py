@@ -36,7 +36,7 @@ _FEWEST_CELLS = 2**19
 
 # A step's time for each of `graph.likely_edges` at the usual `k_max`, as `Step.costing` counts it.
 _USUAL_K = 20
-_UNIT_FLOPS = 4.5e4
+_UNIT_FLOPS = 5.5e4
 _SIMPLEX_FLOPS = 7e4
 _THREE_HOP_FLOPS = 1.1e5
 _TABLE_FLOPS_A_NODE = 45

@@ -54,6 +54,16 @@ def test_a_longer_flow_continues_from_a_shorter_one(tmp_path):
     pd.testing.assert_frame_equal(longer.table("edges"), afresh.table("edges"))
 
 
+@pytest.mark.parametrize("exact_nodes", [0, 5000])
+def test_stored_bases_serve_any_split_of_the_rows(tmp_path, exact_nodes):
+    spaces = {"g": {"source": nx.gnm_random_graph(60, 400, seed=0)}}
+    shorter, longer = ({"steps": steps, "exact_nodes": exact_nodes} for steps in (2, 4))
+    run_spaces(spaces, ["flow"], flow=shorter, out=tmp_path, chunk_rows=25)
+    split = run_spaces(spaces, ["flow"], flow=longer, out=tmp_path, chunk_rows=13)
+    whole = run_spaces(spaces, ["flow"], flow=longer)
+    pd.testing.assert_frame_equal(split.table("edges"), whole.table("edges"), check_exact=True)
+
+
 @pytest.mark.parametrize(("name", "expected"), [("football", 0.82), ("polbooks", 0.67)])
 def test_known_communities_are_found(data, name, expected):
     points = run_spaces({name: graph_files(data, name)}, ["flow"]).table("points")
