@@ -19,7 +19,7 @@ demo: $(VENV)
 	$(BIN)/embedgeom demo
 
 test: dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .
