@@ -8,9 +8,12 @@ UV := $(TOOLS)/bin/uv
 BIN := .venv/bin
 VENV := $(UV) $(BIN)/python
 
-INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt -e .
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python -c constraints.txt -e .
 
 export NUMBA_CACHE_DIR := $(CURDIR)/.cache/numba
+
+# Most of the installed modules are never imported, so each is compiled only when it first is.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs bench gpu-kit versions constraints dev
 

@@ -25,9 +25,6 @@ type Device = Literal["cpu", "gpu"]
 
 ALL = slice(None)
 
-CORE_FLOPS = 8e10
-"""What a core does in a second, in the units of `Step.costing`."""
-
 
 class Context(Protocol):
     """What a shard may use on its worker."""

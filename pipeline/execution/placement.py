@@ -5,10 +5,13 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from embedgeom.execution.pool import Pool
-from embedgeom.jobs.steps import CORE_FLOPS, Step
+from embedgeom.jobs.steps import Step
+
+# What a usual core does in a second, in the units of `Step.costing`.
+_CORE_FLOPS = 6e10
 
 # A smaller step would spend its time on transfers and launches.
-_SMALLEST_FLOPS = 2e10
+_SMALLEST_FLOPS = _CORE_FLOPS / 4
 
 # What it takes to load CUDA and its libraries, and to start a process for each card.
 _START_SECONDS = 2.0
@@ -32,7 +35,7 @@ class Cards:
         least = 0 if self.is_forced else _SMALLEST_FLOPS
         chosen = [step for step in steps if step.kind.dense and step.flops >= least]
         flops = sum(step.flops for step in chosen)
-        if flops > _START_SECONDS * CORE_FLOPS * host.resources.cores:
+        if flops > _START_SECONDS * _CORE_FLOPS * host.resources.cores:
             self._begin(flops > _CLUSTER_SECONDS * _CARD_FLOPS)
         return [] if self.pool is None else chosen
 

@@ -171,6 +171,7 @@ def test_transport_on_a_gpu_worker_is_split_among_its_cores(stand_in, monkeypatc
     pools, parts = [], []
     pool, solve = worker.ThreadPoolExecutor, ricci.edge_transports
     monkeypatch.setattr(Hardware, "local_resources", lambda self: Resources(2**32, 1, 6))
+    monkeypatch.setattr(ricci, "_FEWEST_CELLS", 0)
     monkeypatch.setattr(worker, "ThreadPoolExecutor", lambda n: pools.append(n) or pool(n))
     monkeypatch.setattr(ricci, "edge_transports", lambda *a: parts.append(a[2]) or solve(*a))
     embedgeom.run({"a": noise(80, 4)}, jobs=["ricci"], device="gpu")

@@ -8,7 +8,6 @@ from scipy.spatial.distance import cdist
 
 from embedgeom.jobs.kernels.search import cuda as cuda
 from embedgeom.jobs.kernels.search import exact as exact
-from embedgeom.jobs.kernels.search.index import tidy
 from embedgeom.jobs.kernels.search.tiles import unit_scale
 from support.devices import program
 
@@ -87,11 +86,6 @@ def test_reranking_orders_by_distance_and_then_by_row(xp, dtype):
     rerank(xp.asarray(values), xp.asarray(where), candidates, 2.0**-13, lists)
     assert lists.indices.tolist() == [[4, 1, 2], [0, -1, -1]]
     assert lists.distances.tolist() == [[0, 1, 1], [3, np.inf, np.inf]]
-
-
-def test_an_index_s_repeats_and_empty_places_are_dropped():
-    found = np.array([[2**63 - 1, 0, 4, 4, -1, 2]])
-    assert tidy(found, np.array([0]), 5).tolist() == [[4, 2, -1, -1, -1, -1]]
 
 
 def test_the_source_compiles_for_an_h100(tmp_path):

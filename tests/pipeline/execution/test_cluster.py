@@ -14,6 +14,7 @@ import embedgeom
 from embedgeom.execution import cluster, dask_workers, gpus, placement
 from embedgeom.execution.cluster import Hardware
 from embedgeom.execution.gpus import Card, NoCard
+from embedgeom.jobs import batches
 from embedgeom.jobs.pairs import procrustes
 from embedgeom.schemas.errors import InputError
 from support.devices import STAND_INS, assert_same_tables
@@ -28,9 +29,7 @@ def spaces(n, count):
 
 
 def blas_threads():
-    # faiss brings a BLAS whose count belongs to each thread, and every call to it sets that.
-    pools = [each for each in threadpool_info() if "faiss" not in each["filepath"]]
-    return {each["num_threads"] for each in pools if each["user_api"] == "blas"}
+    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
 
 def choice(hardware):
@@ -79,7 +78,8 @@ def test_four_workers_share_the_work_and_equal_one(stand_in, monkeypatch):
             assert_same_tables(found, alone, 1e-4 if device == "gpu" else 1e-9)
 
 
-def test_a_study_s_pairs_go_to_every_worker(client):
+def test_a_study_s_pairs_go_to_every_worker(client, monkeypatch):
+    monkeypatch.setattr(batches, "_SMALLEST_FLOPS", 1)
     client.cluster.scale(4)
     client.wait_for_workers(4)
     study = {"jobs": ["cka", "procrustes"], "device": "cpu"}
@@ -143,7 +143,7 @@ def test_auto_loads_nothing_of_cuda_for_a_small_study(stand_in, monkeypatch):
 
 @pytest.fixture
 def search_repays_a_card(monkeypatch):
-    monkeypatch.setattr(placement, "_SMALLEST_FLOPS", 10**6)
+    monkeypatch.setattr(placement, "_SMALLEST_FLOPS", 4 * batches.CALL_FLOPS)
     monkeypatch.setattr(placement, "_START_SECONDS", 0)
 
 
