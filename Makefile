@@ -21,8 +21,9 @@ demo: $(VENV)
 	$(INSTALL)
 	$(BIN)/embedgeom demo
 
+# Idle threads of OpenBLAS and PyTorch would otherwise spin on the other test process's core.
 test: dev
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

@@ -31,5 +31,5 @@ def announce() -> None:
     if machine_code.root() is None:
         later = "To keep them for later runs, set NUMBA_CACHE_DIR to a writable folder."
     logging.getLogger("embedgeom").warning(
-        "Compiling kernels for this machine, for up to half a minute. %s", later
+        "Compiling kernels for this machine, for a minute or so. %s", later
     )
