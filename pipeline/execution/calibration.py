@@ -1,26 +1,19 @@
 """How long steps take here: by a moment's test of the machine, and by the store's earlier runs."""
 
-import json
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from embedgeom.execution import blas
 from embedgeom.execution.engine import Effort
-from embedgeom.jobs.kernels import machine_code
 from embedgeom.jobs.steps import Step
 from embedgeom.planning.batches import Batch
 from embedgeom.planning.step_graph import StepGraph
-from embedgeom.schemas.records import digest
-from embedgeom.storage.files import write_whole
 from embedgeom.storage.store import Store
 
 _TIMINGS = "latest/timings"
@@ -45,20 +38,11 @@ class Speeds(NamedTuple):
 
 @cache
 def speeds() -> Speeds:
-    """Measured once for each kind of processor, and kept beside the compiled kernels."""
-    folder = machine_code.root()
-    machine = [machine_code.folder_name(Path(machine_code.__file__)), np.__version__, _SORT_FLOPS]
-    path = f"{folder}/speeds-{digest([*machine, os.environ.get('OPENBLAS_CORETYPE')])}.json"
-    with suppress(OSError, ValueError, TypeError):
-        return Speeds(*map(float, json.loads(Path(path).read_text())))
+    """Measured anew by each process, since a figure from a busy moment would mislead for good."""
     x, y = np.random.default_rng(0).random((2, 512, 512))
     with blas.single_threaded():
         dense = 2 * 512**3 / _quickest(lambda: x @ y)
-    found = Speeds(dense, _SORT_FLOPS / _quickest(lambda: x[:64].argsort(None, "stable")))
-    if folder is not None:
-        with suppress(OSError):
-            write_whole(path, json.dumps(found).encode())
-    return found
+    return Speeds(dense, _SORT_FLOPS / _quickest(lambda: x[:64].argsort(None, "stable")))
 
 
 def _quickest(work: Callable[[], object]) -> float:

@@ -10,7 +10,6 @@ from embedgeom.execution import calibration, engine
 from embedgeom.execution.calibration import Speeds
 from embedgeom.execution.cluster import Hardware
 from embedgeom.execution.worker import Report
-from embedgeom.jobs.kernels import machine_code
 from embedgeom.study.loading import load_study
 from support.studies import vectors
 
@@ -43,14 +42,11 @@ def unwritten(folder, n, width):
     return path
 
 
-def test_the_machine_is_tested_once_and_again_if_the_record_is_damaged(tmp_path, monkeypatch):
-    times = iter([1, 1, 2, 2])
-    monkeypatch.setattr(machine_code, "root", lambda: tmp_path)
+def test_a_busy_moment_does_not_mislead_later_plans(monkeypatch):
+    times = iter([2, 2, 1, 1])
     monkeypatch.setattr(calibration, "_quickest", lambda work: next(times))
-    first = MEASURE()
-    assert MEASURE() == first
-    next(tmp_path.iterdir()).write_text("[1")
-    assert MEASURE().dense == first.dense / 2
+    busy, idle = MEASURE(), MEASURE()
+    assert idle == (2 * busy.dense, 2 * busy.scalar)
 
 
 def test_a_machine_half_as_fast_takes_twice_as_long(machine):
